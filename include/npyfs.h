@@ -1,0 +1,12 @@
+/* libnpyfs: tensors in shared-memory arenas and checkpoint files. See libnpyfs(3). */
+#ifndef NPYFS_H
+#define NPYFS_H
+
+#include <npyfs/arena.h>
+#include <npyfs/base.h>
+#include <npyfs/npy.h>
+#include <npyfs/provider.h>
+#include <npyfs/tensor.h>
+#include <npyfs/transaction.h>
+
+#endif

@@ -1,0 +1,24 @@
+/* What the layers below need of arenas, beyond <npyfs/arena.h>. */
+#ifndef ARENA_ARENA_H
+#define ARENA_ARENA_H
+
+#include "provider/provider.h"
+
+#include <npyfs/arena.h>
+
+/* Whether the folder holds an arena, of any version and in any state. */
+bool arena_probe(const char *path);
+
+/* npyfs_arena_open() of a folder that is no mount point, with options from options_read(). */
+int arena_open(const char *path, const npyfs_options *options, npyfs_arena **out_arena);
+
+/* Removes an arena's files and then its folder. Processes that have it open are undisturbed. */
+int arena_delete(const char *path);
+
+/*
+ * Binds an overlay's arena to its store. The first call stores `value`; every call gives the one
+ * that is stored, for free(). With a NULL `value` it only reads, and gives NULL if there is none.
+ */
+int arena_bind(npyfs_arena *arena, const char *value, char **out_stored);
+
+#endif

@@ -1,0 +1,25 @@
+/* The commands of the npyfs program. Each gets its own name as argv[0], and returns a status. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include "base/error.h"
+
+enum {
+    STATUS_DONE = 0,
+    STATUS_FAILED = 1,
+    STATUS_USAGE = 2,
+};
+
+int command_mount(int argc, char **argv);
+int command_unmount(int argc, char **argv);
+
+/* Prints "npyfs: MESSAGE" on stderr, as one line that is safe for a terminal. */
+void complain(const char *format, ...) PRINTF_LIKE(1);
+
+/* Complains of npyfs_last_error(), and returns STATUS_FAILED. */
+int complain_of_error(void);
+
+/* Complains, points to the command's --help, and returns STATUS_USAGE. */
+int complain_of_usage(const char *command, const char *format, ...) PRINTF_LIKE(2);
+
+#endif

@@ -1,0 +1,53 @@
+/* The index of a store: every format fills one, and one provider serves them all. */
+#ifndef PROVIDER_INDEX_H
+#define PROVIDER_INDEX_H
+
+#include "base/error.h"
+#include "provider/provider.h"
+
+#define INDEX_MAX_TENSORS 2000000
+/* The most bytes of a store's own index: JSON header, pickle, directory or tensor table. */
+#define INDEX_MAX_BYTES 100000000
+
+struct index;
+
+struct index_item {
+    /* Any bytes. */
+    const char *name;
+    size_t name_size;
+    const struct layout *layout;
+    /* Retained, and watched for being replaced. May be NULL if `open` is not. */
+    struct input *input;
+    uint64_t offset;
+    /* Makes the tensor where it is not simply the dense bytes at `offset`; `name` is NULL then. */
+    int (*open)(const struct index_item *item, npyfs_tensor **out_tensor);
+    /* Plain bytes for `open`. The index keeps a copy, aligned for any integer. */
+    const void *extra;
+    size_t extra_size;
+};
+
+/*
+ * Copies the item. Checks that dense bytes lie within their file (-EIO), and the limits on count
+ * and depth. A name that is already there gives -EEXIST and changes nothing, so a format may go on.
+ * Its messages name the tensor.
+ */
+int index_add(struct index *index, const struct index_item *item);
+
+/* Warns that a tensor is left out, and why. */
+void index_skip(struct index *index, const char *name, size_t name_size, const char *format, ...)
+    PRINTF_LIKE(4);
+
+/* The JSON object for the store's metadata, borrowed, for the format to fill. */
+struct json_t *index_metadata(struct index *index);
+
+/* Also watches a file that holds no tensor, such as a list of shards. */
+int index_watch(struct index *index, struct input *input);
+
+/*
+ * Opens a shard or an external file, which another file names relative to its own folder. -EINVAL
+ * if that name is absolute or leads out of the folder; if it is missing, says what to do.
+ */
+int index_open_sibling(struct index *index, const struct input *from, const char *relative,
+                       struct input **out_input);
+
+#endif

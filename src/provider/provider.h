@@ -1,0 +1,241 @@
+/*
+ * The one interface that every source implements: a tree of folders and files, keyed by path (see
+ * name.h). A file holds any number of arrays. It is a tensor if it holds one and its path ends in
+ * ".npy"; with several, the library sees the tensors NAME/0, NAME/1 and so on.
+ */
+#ifndef PROVIDER_PROVIDER_H
+#define PROVIDER_PROVIDER_H
+
+#include "npy/header.h"
+#include "tensor/tensor.h"
+
+#include <npyfs/provider.h>
+
+struct json_t;
+
+struct attributes {
+    uint32_t mode; /* permission bits */
+    uint32_t uid;
+    uint32_t gid;
+    int64_t atime_ns;
+    int64_t mtime_ns;
+    /* Stored for overlays, and meaningless to everyone else. */
+    uint32_t tag;
+};
+
+/* Which members of a `struct attributes` are meant. */
+enum {
+    SET_MODE = 1 << 0,
+    SET_UID = 1 << 1,
+    SET_GID = 1 << 2,
+    SET_ATIME = 1 << 3,
+    SET_MTIME = 1 << 4,
+    SET_TAG = 1 << 5,
+};
+
+struct entry {
+    bool folder;
+    bool shared;
+    /* Nothing can change it but a store being replaced, so it may be cached for a moment. */
+    bool read_only;
+    struct attributes attributes;
+    int64_t ctime_ns;
+    /* The commit that last changed the content at this path. A store's first content is 1. */
+    uint64_t version;
+    /*
+     * Identifies a file's bytes. It is never 0, outlasts a rename and a change of attributes, and
+     * is never given to other bytes at that path. A shared tensor's lasts as long as its memory.
+     */
+    uint64_t stamp;
+    uint64_t array_count;
+    uint64_t size[NPY_VIEW_COUNT]; /* as NPY: all headers and data */
+};
+
+/* One whole version of a file. It outlives its provider; holding it costs the same at any size. */
+struct content {
+    const struct content_ops *ops;
+    struct refs refs;
+    struct entry entry;
+};
+
+struct content_ops {
+    /* Gives one of the arrays, which outlives the content. */
+    int (*array)(struct content *content, uint64_t index, npyfs_tensor **out_tensor);
+    /* Which array covers a byte of the file, and where its header starts. NULL with one array. */
+    int (*locate)(struct content *content, enum npy_view view, uint64_t offset, uint64_t *out_index,
+                  uint64_t *out_start);
+    void (*destroy)(struct content *content);
+};
+
+/* Content of the one array `tensor`, which it retains; of none if that is NULL. */
+int content_new(const struct entry *entry, npyfs_tensor *tensor, struct content **out_content);
+struct content *content_retain(struct content *content);
+void content_release(struct content *content);
+
+/* Each fails as its system call does on tmpfs: -ENOENT, -EEXIST, -ENOTDIR, -EISDIR, -ENOTEMPTY. */
+enum change_kind {
+    /*
+     * Makes or replaces a file of `tensor_count` arrays, keeping the mode and owner of the one
+     * that it replaces. Over a shared tensor it fills that memory, if convert_check() agrees.
+     */
+    CHANGE_PUT,
+    /* Adds arrays behind a file's own, at the cost of the new ones alone. */
+    CHANGE_APPEND,
+    /* Gives a new version to a shared tensor whose memory was written in place. */
+    CHANGE_TOUCH,
+    CHANGE_SET_ATTRIBUTES,
+    CHANGE_MAKE_FOLDER,
+    /* -EBUSY for a shared tensor that a job holds. */
+    CHANGE_REMOVE_FILE,
+    CHANGE_REMOVE_FOLDER,
+    /*
+     * Moves a file or a whole folder to `target`. Onto a shared tensor it fills that memory and
+     * removes `path`. Onto a tensor, a file with no array is -EINVAL.
+     */
+    CHANGE_RENAME,
+};
+
+enum {
+    /* Makes missing parents. A removal also takes those so made that it leaves empty. */
+    CHANGE_PARENTS = 1 << 0,
+    /* -EEXIST rather than replace anything. */
+    CHANGE_EXCLUSIVE = 1 << 1,
+    /* Removing what is missing, or making a folder that exists, is no error. */
+    CHANGE_LENIENT = 1 << 2,
+    /* A rename swaps two existing entries. */
+    CHANGE_EXCHANGE = 1 << 3,
+};
+
+struct change {
+    enum change_kind kind;
+    unsigned flags;
+    const char *path;
+    const char *target;
+    /* The tensor's name, where name_to_path() had to cut it; else NULL. */
+    const char *name;
+    /* Unless 0: -ESTALE if the file at `path` is missing or has another stamp. */
+    uint64_t expected_stamp;
+    /*
+     * Borrowed. A draft from the provider's allocate() is adopted with no copy, once: after the
+     * commit it is readable but loses NPYFS_TENSOR_WRITABLE. Any other tensor is copied, before
+     * any lock is taken.
+     */
+    npyfs_tensor *const *tensors;
+    size_t tensor_count;
+    /* SET_ bits. Defaults: the process's owner, 0644 or 0755, and now. */
+    unsigned set;
+    struct attributes attributes;
+    /* On success, the file or folder that the change left, if any. */
+    struct entry result;
+};
+
+struct usage {
+    uint64_t used;
+    uint64_t capacity;
+    uint64_t available; /* also bounded by the filesystem underneath */
+    uint64_t files;
+};
+
+/* Sees one entry of a listing. `name` is as in `struct change`. Any result but 0 ends the listing.
+ */
+typedef int entry_fn(void *context, const char *path, const char *name, const struct entry *entry);
+
+/* All are thread-safe. A read-only provider leaves those that write NULL. */
+struct provider_ops {
+    /* -ENOENT, also where a parent is no folder. The root always exists. */
+    int (*stat)(npyfs_provider *provider, const char *path, struct entry *out_entry);
+    /* -EISDIR for a folder. */
+    int (*open)(npyfs_provider *provider, const char *path, struct content **out_content);
+    /*
+     * Visits a folder's children, or with `deep` all below it, as of one commit. A store keeps its
+     * file's order. `visit` runs with no lock held, and may call the provider.
+     */
+    int (*list)(npyfs_provider *provider, const char *folder, bool deep, entry_fn *visit,
+                void *context);
+    /* See npyfs_provider_freeze(). NULL for a provider that never changes. */
+    int (*freeze)(npyfs_provider *provider, npyfs_provider **out_frozen);
+    /* A new reference to a JSON object, not to be changed. NULL for none. */
+    int (*metadata)(npyfs_provider *provider, struct json_t **out_object);
+    int (*usage)(npyfs_provider *provider, struct usage *out_usage);
+    /* Tells `report` of each fault, and returns how many there were. NULL if loading checks all. */
+    int (*check)(npyfs_provider *provider, npyfs_visit_fn *report, void *context);
+    int (*notify)(npyfs_provider *provider, npyfs_event event);
+
+    /* Whether `path` can be changed: 0 or -EROFS. NULL where all can, or none. */
+    int (*writable)(npyfs_provider *provider, const char *path);
+    /* A draft for a file at `path`: writable, dense, uninitialized, its space reserved. */
+    int (*allocate)(npyfs_provider *provider, const char *path, const struct layout *layout,
+                    npyfs_tensor **out_draft);
+    /* A nameless file where the tensors live, for bytes that are no array yet. Returns its fd. */
+    int (*scratch)(npyfs_provider *provider);
+    /* Makes the changes in order, all or none, as one commit. */
+    int (*commit)(npyfs_provider *provider, struct change *changes, size_t count,
+                  uint64_t *out_version);
+
+    /* NULL for a provider with no snapshots. An open snapshot outlives being dropped. */
+    int (*snapshot_make)(npyfs_provider *provider, const char *name);
+    int (*snapshot_drop)(npyfs_provider *provider, const char *name);
+    int (*snapshot_open)(npyfs_provider *provider, const char *name, npyfs_provider **out_frozen);
+    /*
+     * Visits the snapshot `name`, or all if that is NULL, as folders. Their stamps are never
+     * reused, so they tell a snapshot from an earlier one of its name.
+     */
+    int (*snapshot_list)(npyfs_provider *provider, const char *name, entry_fn *visit,
+                         void *context);
+
+    void (*destroy)(npyfs_provider *provider);
+};
+
+/* Embedded in each kind of provider. */
+struct npyfs_provider {
+    const struct provider_ops *ops;
+    struct refs refs;
+};
+
+static inline void provider_init(npyfs_provider *provider, const struct provider_ops *ops)
+{
+    provider->ops = ops;
+    refs_init(&provider->refs);
+}
+
+/* These call the operation of their name, or do what its absence means (-EROFS for a change). */
+int provider_stat(npyfs_provider *provider, const char *path, struct entry *out_entry);
+int provider_open(npyfs_provider *provider, const char *path, struct content **out_content);
+int provider_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn *visit,
+                  void *context);
+int provider_metadata(npyfs_provider *provider, struct json_t **out_object);
+int provider_usage(npyfs_provider *provider, struct usage *out_usage);
+int provider_check(npyfs_provider *provider, npyfs_visit_fn *report, void *context);
+int provider_writable(npyfs_provider *provider, const char *path);
+int provider_allocate(npyfs_provider *provider, const char *path, const struct layout *layout,
+                      npyfs_tensor **out_draft);
+int provider_scratch(npyfs_provider *provider);
+/* `out_version` may be NULL here. */
+int provider_commit(npyfs_provider *provider, struct change *changes, size_t count,
+                    uint64_t *out_version);
+int provider_snapshot_make(npyfs_provider *provider, const char *name);
+int provider_snapshot_drop(npyfs_provider *provider, const char *name);
+int provider_snapshot_open(npyfs_provider *provider, const char *name, npyfs_provider **out_frozen);
+int provider_snapshot_list(npyfs_provider *provider, const char *name, entry_fn *visit,
+                           void *context);
+
+/* Where a tensor of some name is, or would be put. */
+struct place {
+    char *path;     /* for free() */
+    bool cut;       /* the name has to be kept beside the path */
+    bool exists;    /* if so, `entry` is its file */
+    uint64_t index; /* which of that file's arrays */
+    struct entry entry;
+};
+
+/*
+ * Finds a name: at its own path; else at its unescaped path, where the mount may have put it; else
+ * as NAME/INDEX in a file of several arrays. A name that is missing is no error.
+ */
+int provider_find(npyfs_provider *provider, const char *name, struct place *out_place);
+
+/* Checks the caller's options, which may be NULL or of another version, and fills in a whole set.
+ */
+int options_read(const npyfs_options *given, npyfs_options *out_options);
+
+#endif

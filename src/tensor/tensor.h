@@ -1,0 +1,55 @@
+/* The inside of npyfs_tensor, for the sources that make one. */
+#ifndef TENSOR_TENSOR_H
+#define TENSOR_TENSOR_H
+
+#include "base/file.h"
+#include "base/refs.h"
+#include "tensor/layout.h"
+
+struct tensor_ops {
+    /*
+     * Copies a checked, non-empty range of the dense bytes; any thread may call. NULL where `data`
+     * is memory that is always safe to touch.
+     */
+    int (*read)(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size);
+    /* Frees the struct that embeds the tensor, and whatever that holds. */
+    void (*destroy)(npyfs_tensor *tensor);
+};
+
+struct npyfs_tensor {
+    const struct tensor_ops *ops;
+    struct refs refs;
+    struct layout layout;
+    uint32_t flags; /* NPYFS_TENSOR_WRITABLE and NPYFS_TENSOR_SHARED; the others are derived */
+    uint64_t version;
+    /* The NPY header length that its writer used, to keep where it fits; 0 for NumPy's own. */
+    uint32_t header_size;
+
+    /* The first element, or NULL if the values are nowhere in memory. */
+    void *data;
+    /* In bytes, owned by the embedding struct. NULL when `data` is dense in the layout's order. */
+    const int64_t *strides;
+    /* The file whose mapping `data` points into, borrowed; else NULL. See `struct input`. */
+    const struct input *input;
+
+    /* What npyfs_tensor_view() had to make; private to it. */
+    _Atomic(struct tensor_view *) view;
+};
+
+/* Starts with one reference and every optional member zero. Retains the layout's dtype. */
+void tensor_init(npyfs_tensor *tensor, const struct tensor_ops *ops, const struct layout *layout);
+
+/* A writable, dense tensor in private memory, which is not initialized. */
+int tensor_new(const struct layout *layout, npyfs_tensor **out_tensor);
+
+/* The dense bytes at `offset` of a file, which it retains. -EIO if the file is too short. */
+int tensor_from_input(const struct layout *layout, struct input *input, uint64_t offset,
+                      npyfs_tensor **out_tensor);
+
+/* `data`, if it is dense and always safe to touch; else NULL. */
+static inline void *tensor_memory(const npyfs_tensor *tensor)
+{
+    return tensor->ops->read || tensor->strides ? NULL : tensor->data;
+}
+
+#endif
