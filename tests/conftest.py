@@ -1,0 +1,100 @@
+"""Fixtures for every pytest suite.
+
+NPYFS_BUILD           the build folder (default: build)
+NPYFS_SOAK=1          long forms
+NPYFS_MOUNT_OPTIONS   options added to every mount, such as nodirect
+CI=true               a test that cannot mount fails instead of skipping
+"""
+
+import contextlib
+import itertools
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+import support  # noqa: E402
+from support import mounts, program  # noqa: E402
+
+TIMEOUT_S = 3600 if support.SOAK else 300
+
+
+def pytest_configure(config):
+    if not config.pluginmanager.hasplugin("timeout"):
+        config.addinivalue_line("markers", "timeout(seconds): the most that a test may take")
+    package = str(support.BUILD / "python")
+    sys.path.insert(0, package)
+    inherited = os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join([package, inherited] if inherited else [package])
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(TIMEOUT_S))
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The build folder."""
+    return support.BUILD
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """cli(*args, check=True, text=True, **options) runs the program: see support.program.run."""
+    if not support.PROGRAM.exists():
+        pytest.fail(f"{support.PROGRAM} is missing: run make", pytrace=False)
+    return program.run
+
+
+@pytest.fixture(scope="session")
+def npyfs(cli):
+    """Another name for `cli`, which does not hide the module."""
+    return cli
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of other projects' test files."""
+    if not support.CORPUS.is_dir():
+        pytest.skip(f"no corpus at {support.CORPUS}")
+    return support.CORPUS
+
+
+@pytest.fixture
+def shm():
+    """A temporary folder in shared memory."""
+    with tempfile.TemporaryDirectory(prefix="npyfs-test-", dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def mount(request, cli, shm, tmp_path_factory):
+    """mount(*args, at=None, **popen_options) runs `npyfs -f ARGS... MOUNTPOINT`.
+
+    It returns a support.mounts.Mount. All are unmounted after the test, before `shm` is removed,
+    and a daemon that crashed, hung or printed a sanitizer's report fails the test.
+    """
+    mounts.require_fuse()
+    folder = tmp_path_factory.mktemp("mounts")
+    timeout = request.node.get_closest_marker("timeout").args[0]
+    numbers = itertools.count()
+
+    with contextlib.ExitStack() as cleanup:
+
+        def start(*args, at=None, **options):
+            number = next(numbers)
+            if at is None:
+                at = folder / f"mnt{number}"
+                at.mkdir()
+            mounted = mounts.Mount(args, at, folder / f"mnt{number}.log", timeout, **options)
+            cleanup.callback(mounted.unmount)
+            mounted.wait_until_ready()
+            return mounted
+
+        yield start
