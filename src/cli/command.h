@@ -19,7 +19,7 @@ void complain(const char *format, ...) PRINTF_LIKE(1);
 /* Complains of npyfs_last_error(), and returns STATUS_FAILED. */
 int complain_of_error(void);
 
-/* Complains, points to the command's --help, and returns STATUS_USAGE. */
+/* Complains, points to the --help of the command (of the program if NULL), returns STATUS_USAGE. */
 int complain_of_usage(const char *command, const char *format, ...) PRINTF_LIKE(2);
 
 #endif

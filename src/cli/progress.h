@@ -1,0 +1,17 @@
+/* One line on stderr that follows long work. It shows only on a terminal, and only after a while.
+ */
+#ifndef CLI_PROGRESS_H
+#define CLI_PROGRESS_H
+
+#include <stdint.h>
+
+/* Starts to count bytes. `label` has to last; `total` is 0 if it is not known. */
+void progress_start(const char *label, uint64_t total);
+
+/* Counts bytes as done. Only the thread that started may call it. */
+void progress_add(uint64_t bytes);
+
+/* Wipes the line, before other output and at the end. More progress brings it back. */
+void progress_hide(void);
+
+#endif

@@ -1,0 +1,41 @@
+/* What a terminal can show, and text made for people. */
+#ifndef CLI_TERMINAL_H
+#define CLI_TERMINAL_H
+
+#include "base/text.h"
+
+#include <stdint.h>
+
+enum style {
+    STYLE_PLAIN,
+    STYLE_BOLD,
+    STYLE_FAINT,
+    STYLE_TYPE,
+    STYLE_GOOD,
+    STYLE_ALARM,
+};
+
+/* Whether `fd` is a terminal that obeys escape sequences. */
+bool terminal_is_capable(int fd);
+
+/* At least 1; 80 where it is not known. */
+size_t terminal_columns(int fd);
+
+/* Whether the locale lets us draw with characters beyond ASCII. */
+bool terminal_has_unicode(void);
+
+/* How many columns a printable UTF-8 string takes. */
+size_t terminal_width(const char *string);
+
+/* Adds a printable string for stdout: in colour if that is a terminal and NO_COLOR is not set. */
+void text_add_styled(struct text *text, enum style style, const char *string);
+
+struct number_text {
+    char text[32];
+};
+
+/* As in "1.5 MiB" and "1,234,567". Use them in place: `size_describe(size).text`. */
+struct number_text size_describe(uint64_t bytes);
+struct number_text count_describe(uint64_t count);
+
+#endif
