@@ -1,0 +1,13 @@
+#include "tensor/widen_kernels.h"
+
+widen_fn *widen_kernel_scalar(enum dtype_id id)
+{
+    widen_fn *kernel = widen_float_kernel(id);
+    return kernel ? kernel : widen_ggml_kernel(id);
+}
+
+widen_fn *widen_kernel(enum dtype_id id)
+{
+    widen_fn *kernel = widen_avx2_kernel(id);
+    return kernel ? kernel : widen_kernel_scalar(id);
+}
