@@ -31,8 +31,23 @@ int name_to_path(const char *name, struct text *path);
 /* The same for a scope, all of whose parts are folders. */
 int name_to_folder(const char *scope, struct text *path);
 
-/* Adds the name of the tensor at `path`. A part that is no valid escape stands for itself. */
+/*
+ * Adds the name of the tensor at `path`: the one that name_to_path() takes there. If there is none,
+ * as in a folder "a.npy" that was made through a mount, every part stands for itself.
+ */
 int name_from_path(const char *path, struct text *name);
+
+/*
+ * The same, but cut parts are restored from the name that was `kept` beside the path, if any. Parts
+ * are paired from the end, so that name stays of use when the file's folder moves.
+ */
+int name_restore(const char *path, const char *kept, struct text *name);
+
+/* "SCOPE/KEY" for free(), or the key alone where the scope is NULL or "". */
+int name_in_scope(const char *scope, const char *key, char **out_name);
+
+/* Whether `path` has the form that providers are keyed by. */
+bool path_is_valid(const char *path);
 
 /* Whether a file at `path` is a tensor, rather than one that waits to be renamed. */
 bool path_is_tensor(const char *path);

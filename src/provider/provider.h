@@ -13,6 +13,9 @@
 
 struct json_t;
 
+/* How often an operation starts again because others committed first, before it gives up. */
+#define PROVIDER_MAX_ATTEMPTS 1000
+
 struct attributes {
     uint32_t mode; /* permission bits */
     uint32_t uid;
@@ -69,6 +72,8 @@ struct content_ops {
 
 /* Content of the one array `tensor`, which it retains; of none if that is NULL. */
 int content_new(const struct entry *entry, npyfs_tensor *tensor, struct content **out_content);
+/* Sets the count and sizes in `entry` to those of a file that holds `tensor` alone. */
+void entry_measure(struct entry *entry, const npyfs_tensor *tensor);
 struct content *content_retain(struct content *content);
 void content_release(struct content *content);
 
@@ -136,8 +141,7 @@ struct usage {
     uint64_t files;
 };
 
-/* Sees one entry of a listing. `name` is as in `struct change`. Any result but 0 ends the listing.
- */
+/* Sees one entry of a listing. `name` is for name_restore(). Any result but 0 ends the listing. */
 typedef int entry_fn(void *context, const char *path, const char *name, const struct entry *entry);
 
 /* All are thread-safe. A read-only provider leaves those that write NULL. */
@@ -154,7 +158,7 @@ struct provider_ops {
                 void *context);
     /* See npyfs_provider_freeze(). NULL for a provider that never changes. */
     int (*freeze)(npyfs_provider *provider, npyfs_provider **out_frozen);
-    /* A new reference to a JSON object, not to be changed. NULL for none. */
+    /* A new reference to a JSON object, not to be changed. Callers get an empty one for none. */
     int (*metadata)(npyfs_provider *provider, struct json_t **out_object);
     int (*usage)(npyfs_provider *provider, struct usage *out_usage);
     /* Tells `report` of each fault, and returns how many there were. NULL if loading checks all. */
@@ -230,12 +234,23 @@ struct place {
 
 /*
  * Finds a name: at its own path; else at its unescaped path, where the mount may have put it; else
- * as NAME/INDEX in a file of several arrays. A name that is missing is no error.
+ * as NAME/INDEX in a file of several arrays (or NAME.npy/INDEX, which is how an array is listed
+ * when a tensor has taken its name). A name that is missing is no error. An empty file is no
+ * tensor, and neither is a file of several arrays as a whole.
  */
 int provider_find(npyfs_provider *provider, const char *name, struct place *out_place);
 
-/* Checks the caller's options, which may be NULL or of another version, and fills in a whole set.
- */
+/* The same for a put: it asks nothing, and leaves `exists` unset, if only one path is possible. */
+int provider_find_target(npyfs_provider *provider, const char *name, struct place *out_place);
+
+/* Finds and opens a name, in one call to the provider as a rule. `out_entry` is its file's. */
+int provider_load(npyfs_provider *provider, const char *name, struct entry *out_entry,
+                  npyfs_tensor **out_tensor);
+
+/* Copies a public struct of any version, of at least `least` bytes. Unknown members must be 0. */
+int struct_read(const void *given, size_t given_size, size_t least, void *out, size_t size);
+
+/* Checks the caller's options, which may be NULL or of another version, and fills in all. */
 int options_read(const npyfs_options *given, npyfs_options *out_options);
 
 #endif

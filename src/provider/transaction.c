@@ -1,0 +1,153 @@
+#include "base/grow.h"
+#include "provider/edit.h"
+#include "provider/name.h"
+#include "provider/tree.h"
+
+#include <npyfs/transaction.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct npyfs_txn {
+    npyfs_provider *provider;
+    struct edit *edits;
+    size_t count, capacity;
+    struct tree names; /* to the numbers of their edits, from 1 */
+    /* From npyfs_txn_draft(). They stay writable even if a later change overrules them. */
+    npyfs_tensor **drafts;
+    size_t draft_count, draft_capacity;
+};
+
+int npyfs_txn_begin(npyfs_provider *provider, npyfs_txn **out_txn)
+{
+    *out_txn = NULL;
+    int rc = provider_writable(provider, "");
+    if (rc < 0)
+        return rc;
+    npyfs_txn *txn = calloc(1, sizeof *txn);
+    if (!txn)
+        return error_no_memory();
+    txn->provider = npyfs_provider_retain(provider);
+    *out_txn = txn;
+    return 0;
+}
+
+static int check_name(const char *name)
+{
+    if (!name)
+        return error_set(EINVAL, "found NULL, expected a tensor's name");
+    struct text path = {0};
+    int rc = name_to_path(name, &path);
+    text_deinit(&path);
+    return rc < 0 ? error_prefix(rc, "tensor %s", name) : 0;
+}
+
+/* Retains the tensor. A failure leaves the transaction as it was. */
+static int record(npyfs_txn *txn, const char *name, npyfs_tensor *tensor)
+{
+    uint32_t node;
+    int rc = tree_insert(&txn->names, name, &node);
+    if (rc == 0)
+        rc = grow(&txn->edits, &txn->capacity, txn->count + 1);
+    if (rc < 0)
+        return rc;
+    uint32_t *number = &txn->names.nodes[node].value;
+    if (*number == 0) {
+        txn->edits[txn->count] = (struct edit){.name = strdup(name)};
+        if (!txn->edits[txn->count].name)
+            return error_no_memory();
+        *number = (uint32_t)++txn->count;
+    }
+    struct edit *edit = &txn->edits[*number - 1];
+    npyfs_tensor *overruled = edit->tensor;
+    edit->tensor = tensor ? npyfs_tensor_retain(tensor) : NULL;
+    npyfs_tensor_release(overruled);
+    return 0;
+}
+
+int npyfs_txn_put(npyfs_txn *txn, const char *name, const npyfs_array *array)
+{
+    npyfs_tensor *source = NULL, *draft = NULL;
+    int rc = check_name(name);
+    if (rc == 0 && (rc = npyfs_tensor_wrap(array, 0, NULL, NULL, &source)) < 0)
+        return error_prefix(rc, "tensor %s", name);
+    if (rc == 0)
+        rc = edit_allocate(txn->provider, name, &source->layout, &draft);
+    if (rc == 0)
+        rc = npyfs_tensor_read(source, 0, draft->data, source->layout.bytes);
+    if (rc == 0)
+        rc = record(txn, name, draft);
+    npyfs_tensor_release(draft);
+    npyfs_tensor_release(source);
+    return rc;
+}
+
+int npyfs_txn_put_tensor(npyfs_txn *txn, const char *name, npyfs_tensor *tensor)
+{
+    int rc = check_name(name);
+    if (rc == 0 && !tensor)
+        return error_set(EINVAL, "tensor %s: found NULL, expected a tensor", name);
+    return rc < 0 ? rc : record(txn, name, tensor);
+}
+
+int npyfs_txn_draft(npyfs_txn *txn, const char *name, const char *dtype, size_t rank,
+                    const int64_t *shape, void **out_data)
+{
+    *out_data = NULL;
+    int rc = check_name(name);
+    if (rc == 0)
+        rc = grow(&txn->drafts, &txn->draft_capacity, txn->draft_count + 1);
+    if (rc < 0)
+        return rc;
+
+    const struct dtype *type;
+    rc = dtype ? dtype_parse(dtype, &type) : error_set(EINVAL, "found NULL, expected a dtype");
+    if (rc < 0)
+        return error_prefix(rc, "tensor %s", name);
+    struct layout layout;
+    npyfs_tensor *draft = NULL;
+    rc = layout_init(&layout, type, rank, shape, false);
+    rc = rc < 0 ? error_prefix(rc, "tensor %s", name)
+                : edit_allocate(txn->provider, name, &layout, &draft);
+    dtype_release(type);
+    if (rc == 0)
+        rc = record(txn, name, draft);
+    if (rc < 0) {
+        npyfs_tensor_release(draft);
+        return rc;
+    }
+    txn->drafts[txn->draft_count++] = draft;
+    *out_data = draft->data;
+    return 0;
+}
+
+int npyfs_txn_remove(npyfs_txn *txn, const char *name)
+{
+    int rc = check_name(name);
+    return rc < 0 ? rc : record(txn, name, NULL);
+}
+
+int npyfs_txn_commit(npyfs_txn *txn, uint64_t *out_version)
+{
+    if (out_version)
+        *out_version = 0;
+    int rc = edit_commit(txn->provider, txn->edits, txn->count, out_version);
+    npyfs_txn_abort(txn);
+    return rc;
+}
+
+void npyfs_txn_abort(npyfs_txn *txn)
+{
+    if (!txn)
+        return;
+    for (size_t i = 0; i < txn->count; i++) {
+        free(txn->edits[i].name);
+        npyfs_tensor_release(txn->edits[i].tensor);
+    }
+    for (size_t i = 0; i < txn->draft_count; i++)
+        npyfs_tensor_release(txn->drafts[i]);
+    free(txn->edits);
+    free(txn->drafts);
+    tree_deinit(&txn->names);
+    npyfs_provider_release(txn->provider);
+    free(txn);
+}
