@@ -4,6 +4,8 @@
 
 #include <npyfs/arena.h>
 #include <npyfs/base.h>
+#include <npyfs/dlpack.h>
+#include <npyfs/memref.h>
 #include <npyfs/npy.h>
 #include <npyfs/provider.h>
 #include <npyfs/tensor.h>
