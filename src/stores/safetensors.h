@@ -36,4 +36,14 @@ static inline const char *safetensors_type_name(enum dtype_id id)
     return names[id];
 }
 
+struct index;
+struct input;
+
+/* Whether a shard's tensor belongs to the model. */
+typedef bool shard_filter_fn(void *context, const char *name, size_t name_size);
+
+/* Loads one file. With a `filter`, only the tensors that pass it. */
+int safetensors_load(struct index *index, struct input *input, shard_filter_fn *filter,
+                     void *context);
+
 #endif

@@ -1,0 +1,46 @@
+/* What the files of the GGUF reader share. */
+#ifndef STORES_GGUF_H
+#define STORES_GGUF_H
+
+#include "base/text.h"
+#include "provider/index.h"
+
+/* Reads a file's index in order. Its first failure sticks, after which it gives zeros. */
+struct gguf_cursor {
+    const struct input *input;
+    bool big_endian;
+    int status;
+    uint64_t at;
+    uint64_t buffer_offset;
+    size_t buffer_size;
+    uint8_t buffer[16384];
+};
+
+/* Whether `count` items of at least `item_size` bytes can follow, within the file and the limit. */
+bool gguf_expect(struct gguf_cursor *cursor, uint64_t count, uint64_t item_size);
+
+/* An unsigned integer of up to eight bytes. */
+uint64_t gguf_take_integer(struct gguf_cursor *cursor, size_t size);
+
+/* Replaces `string` with the next one. */
+void gguf_take_string(struct gguf_cursor *cursor, struct text *string);
+
+void gguf_skip(struct gguf_cursor *cursor, uint64_t count, uint64_t item_size);
+
+/* Adds the next `count` keys to an object. Of a repeated key the first counts, as in ggml. */
+int gguf_read_keys(struct gguf_cursor *cursor, uint64_t count, struct json_t *keys);
+
+/* One tensor of the table. */
+struct gguf_record {
+    struct text name;
+    size_t rank;
+    int64_t shape[NPYFS_MAX_RANK]; /* slowest first, unlike the file */
+    uint32_t type;
+    uint64_t offset; /* in the data */
+};
+
+/* Adds the tensor to the index, or leaves it out with a warning. */
+int gguf_add_tensor(struct index *index, struct input *input, bool big_endian, uint64_t data_offset,
+                    const struct gguf_record *record);
+
+#endif

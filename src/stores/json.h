@@ -1,0 +1,55 @@
+/*
+ * JSON for the formats that hold some. An index may be 100 MB long, and Jansson's tree of it would
+ * be ten times that, so a walk hands Jansson one member of an object at a time.
+ */
+#ifndef STORES_JSON_H
+#define STORES_JSON_H
+
+#include "base/file.h"
+#include "tensor/layout.h"
+
+#include <jansson.h>
+
+/* The most text that becomes one tree. A string may be longer. */
+#define WALK_MAX_VALUE (1 << 20)
+
+struct walk;
+
+/* Sees a member's key, which may hold NULs, and must take its value from the walk. */
+typedef int member_fn(void *context, struct walk *walk, const char *key, size_t key_size);
+
+/* Visits the members of the object that is all of `size` bytes of a file. */
+int walk_file(const struct input *input, uint64_t offset, uint64_t size, member_fn *visit,
+              void *context);
+
+/* Takes the next value, which has to be an object, by visiting its members. */
+int walk_object(struct walk *walk, member_fn *visit, void *context);
+
+/* Takes the next value whole, for json_decref(). */
+int walk_value(struct walk *walk, json_t **out_value);
+
+/* The first character of the next value, or EOF. */
+int walk_peek(struct walk *walk);
+
+/* How many of the bytes at the start are JSON's white space. */
+size_t space_size(const void *text, size_t size);
+
+/* Whether `value` is the string `expected`, with no NUL and more after it. */
+bool value_is_string(const json_t *value, const char *expected);
+
+/* The type to which `name_of` gives the name `value`; DTYPE_OTHER if there is none. */
+enum dtype_id value_to_type(const json_t *value, const char *(*name_of)(enum dtype_id));
+
+/* Reads a list of dimensions. */
+int value_to_shape(const json_t *value, int64_t shape[NPYFS_MAX_RANK], size_t *out_rank);
+
+/* A string of any bytes, with U+FFFD for those that are not UTF-8. NULL without memory. */
+json_t *value_from_bytes(const char *bytes, size_t size);
+
+/*
+ * Gives `value` to an object, unless it has the key already; a NULL value is -ENOMEM. A key's NULs
+ * become U+FFFD too, since Jansson would not read them back.
+ */
+int metadata_add(json_t *object, const char *key, size_t key_size, json_t *value);
+
+#endif
