@@ -64,6 +64,10 @@ const struct dtype *dtype_big_endian_of(enum dtype_id id);
  */
 int dtype_parse(const char *spelling, const struct dtype **out_dtype);
 
+/* The same for the string or list at a cursor. */
+struct literal;
+int dtype_read(struct literal *literal, const struct dtype **out_dtype);
+
 const struct dtype *dtype_retain(const struct dtype *dtype);
 void dtype_release(const struct dtype *dtype);
 

@@ -23,6 +23,9 @@ struct layout {
 int layout_init(struct layout *layout, const struct dtype *dtype, size_t rank, const int64_t *shape,
                 bool fortran);
 
+/* The strides of dense items in the layout's order, in bytes. Not for types stored in blocks. */
+void layout_strides(const struct layout *layout, int64_t *out_strides);
+
 bool layout_same_shape(const struct layout *a, const struct layout *b);
 bool layout_equal(const struct layout *a, const struct layout *b);
 

@@ -42,9 +42,30 @@ void tensor_init(npyfs_tensor *tensor, const struct tensor_ops *ops, const struc
 /* A writable, dense tensor in private memory, which is not initialized. */
 int tensor_new(const struct layout *layout, npyfs_tensor **out_tensor);
 
+/*
+ * npyfs_tensor_wrap() for a layout, with `strides` and `data` as in npyfs_array, except that no
+ * strides mean the layout's order. With strides, the order is the one that numpy.save would pick.
+ */
+int tensor_wrap(const struct layout *layout, void *data, const int64_t *strides, uint32_t flags,
+                void (*release)(void *context), void *context, npyfs_tensor **out_tensor);
+
 /* The dense bytes at `offset` of a file, which it retains. -EIO if the file is too short. */
 int tensor_from_input(const struct layout *layout, struct input *input, uint64_t offset,
                       npyfs_tensor **out_tensor);
+
+/*
+ * The same for items that lie `strides` bytes apart, with the first at `offset`. Its order is the
+ * one that numpy.save would pick, whatever the layout's.
+ */
+int tensor_from_input_strided(const struct layout *layout, struct input *input, uint64_t offset,
+                              const int64_t *strides, npyfs_tensor **out_tensor);
+
+/* Likewise for items among the dense bytes of another tensor, but always in the layout's order. */
+int tensor_restride(const struct layout *layout, npyfs_tensor *source, uint64_t offset,
+                    const int64_t *strides, npyfs_tensor **out_tensor);
+
+/* The same values in the other order, for a tensor that has two and is not stored in blocks. */
+int tensor_reorder(npyfs_tensor *source, npyfs_tensor **out_tensor);
 
 /* `data`, if it is dense and always safe to touch; else NULL. */
 static inline void *tensor_memory(const npyfs_tensor *tensor)

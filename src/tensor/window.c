@@ -1,0 +1,158 @@
+/* Tensors whose items lie in a file, or among the bytes of another tensor. */
+#include "base/error.h"
+#include "base/util.h"
+#include "tensor/strided.h"
+#include "tensor/tensor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct window {
+    npyfs_tensor tensor;
+    /* One of the two, retained. */
+    struct input *input;
+    npyfs_tensor *source;
+    uint64_t origin;
+    int64_t strides[];
+};
+
+static int read_dense(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size)
+{
+    struct window *self = CONTAINER_OF(tensor, struct window, tensor);
+    return input_read(self->input, self->origin + offset, buffer, size);
+}
+
+static int read_piece(void *context, uint64_t offset, void *buffer, size_t size)
+{
+    struct window *self = context;
+    return self->input ? file_read_at(self->input->fd, offset, buffer, size)
+                       : npyfs_tensor_read(self->source, offset, buffer, size);
+}
+
+static int read_strided(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size)
+{
+    struct window *self = CONTAINER_OF(tensor, struct window, tensor);
+    struct strided_source source = {read_piece, self, self->origin};
+    int rc = strided_gather(&tensor->layout, self->strides, &source, offset, buffer, size);
+    /* One look at the file vouches for all the pieces before it. */
+    int changed = self->input ? input_verify(self->input) : 0;
+    return changed < 0 ? changed : rc;
+}
+
+static void destroy_window(npyfs_tensor *tensor)
+{
+    struct window *self = CONTAINER_OF(tensor, struct window, tensor);
+    input_release(self->input);
+    npyfs_tensor_release(self->source);
+    free(self);
+}
+
+static const struct tensor_ops dense_ops = {.read = read_dense, .destroy = destroy_window};
+static const struct tensor_ops strided_ops = {.read = read_strided, .destroy = destroy_window};
+static const struct tensor_ops memory_ops = {.destroy = destroy_window};
+
+static int check_reach(const struct layout *layout, uint64_t origin, const int64_t *strides,
+                       uint64_t available)
+{
+    uint64_t before = 0, after = layout->bytes;
+    int rc = strides ? strided_reach(layout, strides, &before, &after) : 0;
+    if (rc < 0)
+        return rc;
+    if (before > origin)
+        return error_set(EIO, "found strides that lead %" PRIu64 " bytes before the start",
+                         before - origin);
+    if (!range_fits(origin, after, available))
+        return error_set(EIO,
+                         "cut short: found %" PRIu64 " bytes, expected %" PRIu64 " at byte %" PRIu64
+                         " for %s",
+                         available, after, origin, layout_describe(layout).text);
+    return 0;
+}
+
+/* `base` is where the bytes that `origin` counts in are mapped, or NULL. */
+static struct window *new_window(const struct tensor_ops *ops, const struct layout *layout,
+                                 const void *base, uint64_t origin, const int64_t *strides)
+{
+    size_t strides_size = strides ? layout->rank * sizeof *strides : 0;
+    struct window *self = calloc(1, sizeof *self + strides_size);
+    if (!self)
+        return NULL;
+    tensor_init(&self->tensor, ops, layout);
+    self->origin = origin;
+    if (strides)
+        memcpy(self->strides, strides, strides_size);
+    if (base) {
+        self->tensor.data = (char *)base + origin;
+        self->tensor.strides = strides ? self->strides : NULL;
+    }
+    return self;
+}
+
+static int open_input(const struct layout *layout, struct input *input, uint64_t offset,
+                      const int64_t *strides, npyfs_tensor **out_tensor)
+{
+    struct window *self =
+        new_window(strides ? &strided_ops : &dense_ops, layout, input->map, offset, strides);
+    if (!self)
+        return error_no_memory();
+    self->tensor.input = self->input = input_retain(input);
+    *out_tensor = &self->tensor;
+    return 0;
+}
+
+int tensor_from_input(const struct layout *layout, struct input *input, uint64_t offset,
+                      npyfs_tensor **out_tensor)
+{
+    *out_tensor = NULL;
+    int rc = check_reach(layout, offset, NULL, input->size);
+    return rc < 0 ? rc : open_input(layout, input, offset, NULL, out_tensor);
+}
+
+int tensor_from_input_strided(const struct layout *layout, struct input *input, uint64_t offset,
+                              const int64_t *strides, npyfs_tensor **out_tensor)
+{
+    *out_tensor = NULL;
+    int rc = check_reach(layout, offset, strides, input->size);
+    if (rc < 0)
+        return rc;
+    struct layout ordered = *layout;
+    bool dense = strided_pick_order(&ordered, strides);
+    return open_input(&ordered, input, offset, dense ? NULL : strides, out_tensor);
+}
+
+int tensor_restride(const struct layout *layout, npyfs_tensor *source, uint64_t offset,
+                    const int64_t *strides, npyfs_tensor **out_tensor)
+{
+    *out_tensor = NULL;
+    int rc = check_reach(layout, offset, strides, source->layout.bytes);
+    if (rc < 0)
+        return rc;
+    const void *memory = tensor_memory(source);
+    struct window *self =
+        new_window(memory ? &memory_ops : &strided_ops, layout, memory, offset, strides);
+    if (!self)
+        return error_no_memory();
+    self->source = npyfs_tensor_retain(source);
+    *out_tensor = &self->tensor;
+    return 0;
+}
+
+int tensor_reorder(npyfs_tensor *source, npyfs_tensor **out_tensor)
+{
+    struct layout layout = source->layout;
+    int64_t dense[NPYFS_MAX_RANK];
+    layout_strides(&layout, dense);
+    layout.fortran = !layout.fortran;
+    if (source->ops->read || !source->strides)
+        return tensor_restride(&layout, source, 0, dense, out_tensor);
+
+    /* Going by the source's own strides saves gathering twice. */
+    *out_tensor = NULL;
+    struct window *self = new_window(&memory_ops, &layout, source->data, 0, source->strides);
+    if (!self)
+        return error_no_memory();
+    self->source = npyfs_tensor_retain(source);
+    *out_tensor = &self->tensor;
+    return 0;
+}
