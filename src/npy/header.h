@@ -7,8 +7,17 @@
 
 #define NPY_MAX_HEADER_TEXT (1u << 20)
 
-/* The most bytes that npy_header_measure() needs. */
+#define NPY_MAGIC "\x93NUMPY"
+#define NPY_MAGIC_SIZE 6
+
+/* The most bytes that npy_header_measure() needs. No header is shorter. */
 #define NPY_PREFIX_SIZE 12
+
+/* What comes before the text: the magic, two bytes of version, and the text's length. */
+static inline size_t npy_prefix_size(unsigned major_version)
+{
+    return major_version == 1 ? 10 : NPY_PREFIX_SIZE;
+}
 
 /* How types that NumPy lacks are shown. */
 enum npy_view {

@@ -16,6 +16,9 @@ struct npy_image {
 /* Retains the tensor, and honours its `header_size`. */
 int npy_image_init(struct npy_image *image, npyfs_tensor *tensor, enum npy_view view);
 
+/* The same with numpy.save's header, whatever length the tensor's writer used. */
+int npy_image_init_canonical(struct npy_image *image, npyfs_tensor *tensor, enum npy_view view);
+
 /* Accepts an image that is zero, or whose init failed. */
 void npy_image_deinit(struct npy_image *image);
 
