@@ -20,6 +20,10 @@ NPYFS_API int npyfs_txn_put_tensor(npyfs_txn *txn, const char *name, npyfs_tenso
 NPYFS_API int npyfs_txn_draft(npyfs_txn *txn, const char *name, const char *dtype, size_t rank,
                               const int64_t *shape, void **out_data);
 
+/* The same as a tensor, to export to a kernel, say. It stays readable until you release it. */
+NPYFS_API int npyfs_txn_draft_tensor(npyfs_txn *txn, const char *name, const char *dtype,
+                                     size_t rank, const int64_t *shape, npyfs_tensor **out_tensor);
+
 /* Removes the name, if it exists at the commit. */
 NPYFS_API int npyfs_txn_remove(npyfs_txn *txn, const char *name);
 

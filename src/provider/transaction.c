@@ -120,6 +120,15 @@ int npyfs_txn_draft(npyfs_txn *txn, const char *name, const char *dtype, size_t 
     return 0;
 }
 
+int npyfs_txn_draft_tensor(npyfs_txn *txn, const char *name, const char *dtype, size_t rank,
+                           const int64_t *shape, npyfs_tensor **out_tensor)
+{
+    void *data;
+    int rc = npyfs_txn_draft(txn, name, dtype, rank, shape, &data);
+    *out_tensor = rc < 0 ? NULL : npyfs_tensor_retain(txn->drafts[txn->draft_count - 1]);
+    return rc;
+}
+
 int npyfs_txn_remove(npyfs_txn *txn, const char *name)
 {
     int rc = check_name(name);
