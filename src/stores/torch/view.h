@@ -1,0 +1,32 @@
+/* A PyTorch tensor: a strided view of a storage, whose bytes may still have to become values. */
+#ifndef STORES_TORCH_VIEW_H
+#define STORES_TORCH_VIEW_H
+
+#include "provider/index.h"
+#include "stores/zip/member.h"
+
+enum {
+    VIEW_BIG_ENDIAN = 1 << 0,
+    VIEW_NEGATED = 1 << 1,
+    VIEW_CONJUGATED = 1 << 2,
+};
+
+/* Its elements are PyTorch's, so a pair of float4 values counts as one. */
+struct view {
+    enum dtype_id id;
+    unsigned flags;
+    struct extent storage;
+    /* In bytes, and not negative. */
+    uint64_t offset;
+    int64_t strides[NPYFS_MAX_RANK];
+    size_t rank;
+    int64_t shape[NPYFS_MAX_RANK];
+};
+
+/*
+ * Adds `item`, which has its name and input, as this view. Fails as index_add() does; with -EIO if
+ * the view leaves its storage; with -ENOTSUP for flags that make no sense for its type.
+ */
+int view_add(struct index *index, struct index_item item, const struct view *view);
+
+#endif

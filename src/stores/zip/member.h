@@ -1,0 +1,39 @@
+/* The bytes of an archive's member, stored or deflated, at any offset. */
+#ifndef STORES_ZIP_MEMBER_H
+#define STORES_ZIP_MEMBER_H
+
+#include "base/file.h"
+
+/* Where a member lies in its file. Plain bytes. */
+struct extent {
+    uint64_t offset;
+    uint64_t size;
+    /* Of a deflated member only. */
+    uint64_t packed_size;
+    uint32_t crc;
+    bool deflated;
+};
+
+struct member {
+    struct input *input;
+    struct extent extent;
+    _Atomic(struct inflater *) inflater; /* made at the first read */
+};
+
+/* Retains the input. */
+void member_init(struct member *member, struct input *input, const struct extent *extent);
+void member_deinit(struct member *member);
+
+/*
+ * Copies a range; any thread may call. -EIO if it passes the member's end, if the member does not
+ * inflate, or, from the read of its last byte on, if a deflated member has the wrong CRC.
+ */
+int member_read(struct member *member, uint64_t offset, void *buffer, size_t size);
+
+/* For many small reads in a row, which are only good once input_verify() has passed after them. */
+int member_read_unverified(struct member *member, uint64_t offset, void *buffer, size_t size);
+
+/* Reads the start of a member that is needed once. */
+int extent_read(struct input *input, const struct extent *extent, void *buffer, size_t size);
+
+#endif

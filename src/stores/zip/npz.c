@@ -1,0 +1,146 @@
+#include "stores/zip/npz.h"
+
+#include "base/util.h"
+#include "npy/scan.h"
+#include "provider/name.h"
+#include "stores/damage.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Longer headers deflate to almost nothing, so they count towards the limit on an index. */
+#define SHORT_HEADER 512
+
+/* What the index keeps of a deflated array. */
+struct deflated_item {
+    struct extent extent;
+    uint32_t header_size;
+    char name[76]; /* for messages; cut if need be */
+};
+
+struct deflated_tensor {
+    npyfs_tensor base;
+    struct deflated_item item;
+    struct member member;
+};
+
+static int deflated_read(npyfs_tensor *base, uint64_t offset, void *buffer, size_t size)
+{
+    struct deflated_tensor *tensor = CONTAINER_OF(base, struct deflated_tensor, base);
+    int rc = member_read(&tensor->member, tensor->item.header_size + offset, buffer, size);
+    return rc < 0 ? error_prefix(rc, "member %s", tensor->item.name) : 0;
+}
+
+static void deflated_destroy(npyfs_tensor *base)
+{
+    struct deflated_tensor *tensor = CONTAINER_OF(base, struct deflated_tensor, base);
+    member_deinit(&tensor->member);
+    free(tensor);
+}
+
+static int deflated_open(const struct index_item *item, npyfs_tensor **out_tensor)
+{
+    static const struct tensor_ops ops = {.read = deflated_read, .destroy = deflated_destroy};
+    struct deflated_tensor *tensor = malloc(sizeof *tensor);
+    if (!tensor)
+        return error_no_memory();
+    tensor_init(&tensor->base, &ops, item->layout);
+    memcpy(&tensor->item, item->extra, sizeof tensor->item);
+    member_init(&tensor->member, item->input, &tensor->item.extent);
+    *out_tensor = &tensor->base;
+    return 0;
+}
+
+struct npz {
+    struct index *index;
+    const struct zip *zip;
+    uint64_t header_bytes;
+};
+
+static int read_header(void *member, uint64_t offset, void *buffer, size_t size)
+{
+    return member_read_unverified(member, offset, buffer, size);
+}
+
+/* Describes the member's array. On success the caller releases the layout's dtype. */
+static int scan_member(struct npz *npz, const struct zip_entry *entry, struct layout *out_layout,
+                       struct deflated_item *out_item)
+{
+    int rc = zip_locate(npz->zip, entry, &out_item->extent);
+    if (rc < 0)
+        return rc;
+    struct member member;
+    size_t header_size = 0;
+    member_init(&member, npz->zip->input, &out_item->extent);
+    rc = npy_scan(read_header, &member, 0, entry->size, out_layout, &header_size);
+    member_deinit(&member);
+
+    npz->header_bytes += header_size > SHORT_HEADER ? header_size : 0;
+    out_item->header_size = (uint32_t)header_size;
+    memcpy(out_item->name, entry->name, min_u64(entry->name_size, sizeof out_item->name - 1));
+    return rc;
+}
+
+/* Members stand alone, as in numpy.load: one that is bad takes no other with it. */
+static int add_member(struct npz *npz, const struct zip_entry *entry)
+{
+    struct layout layout;
+    struct deflated_item found = {0};
+    struct index_item item = {.name = entry->name,
+                              .name_size = entry->name_size,
+                              .layout = &layout,
+                              .input = npz->zip->input};
+    if (zip_entry_ends_with(entry, NAME_SUFFIX))
+        item.name_size -= strlen(NAME_SUFFIX);
+
+    int rc = scan_member(npz, entry, &layout, &found);
+    if (rc == -EINVAL || rc == -ENOTSUP || rc == -EIO || rc == -EFBIG) {
+        index_skip(npz->index, item.name, item.name_size, "%s", npyfs_last_error());
+        return 0;
+    }
+    if (rc < 0)
+        return rc;
+
+    if (found.extent.deflated) {
+        item.open = deflated_open;
+        item.extra = &found;
+        item.extra_size = sizeof found;
+    } else {
+        item.offset = found.extent.offset + found.header_size;
+    }
+    rc = index_add(npz->index, &item);
+    dtype_release(layout.dtype);
+    if (rc == -EEXIST)
+        index_skip(npz->index, entry->name, entry->name_size, "another member has its name");
+    return rc == -EEXIST ? 0 : rc;
+}
+
+static int check_for_arrays(const struct zip *zip)
+{
+    if (zip->count == 0)
+        return 0;
+    for (size_t i = 0; i < zip->count; i++)
+        if (zip_entry_ends_with(&zip->entries[i], NAME_SUFFIX))
+            return 0;
+    return error_set(EINVAL,
+                     "found a zip archive of other files (the first is %.*s), expected an .npz "
+                     "or a PyTorch checkpoint; unpack it first",
+                     shown_size(zip->entries[0].name_size), zip->entries[0].name);
+}
+
+int npz_load(struct index *index, const struct zip *zip)
+{
+    struct npz npz = {.index = index, .zip = zip};
+    int rc = check_for_arrays(zip);
+    for (size_t i = 0; rc == 0 && i < zip->count; i++) {
+        const struct zip_entry *entry = &zip->entries[i];
+        if (zip_find(zip, entry->name, entry->name_size) != entry)
+            index_skip(index, entry->name, entry->name_size, "a later member replaces it");
+        else if (!zip_entry_ends_with(entry, "/"))
+            rc = add_member(&npz, entry);
+        if (npz.header_bytes > INDEX_MAX_BYTES)
+            rc = error_index_too_long();
+    }
+    /* This vouches for all the headers at once. */
+    return rc < 0 ? rc : input_verify(zip->input);
+}
