@@ -8,8 +8,27 @@
 #define INDEX_MAX_TENSORS 2000000
 /* The most bytes of a store's own index: JSON header, pickle, directory or tensor table. */
 #define INDEX_MAX_BYTES 100000000
+/* The most folders that its names may imply. */
+#define INDEX_MAX_FOLDERS (4 * INDEX_MAX_TENSORS)
 
 struct index;
+struct watch_set;
+
+/* An empty index. Of the options, which may be NULL, it keeps `warn` and its context. */
+int index_new(const npyfs_options *options, struct index **out_index);
+
+/*
+ * Shows the index, once it is filled, as a provider that never changes. Borrowed: the two are one
+ * object, so releasing the provider frees the index.
+ */
+npyfs_provider *index_provider(struct index *index);
+void index_release(struct index *index);
+
+/* Marks a filled index as the next version of `old`. */
+void index_follow(struct index *index, const struct index *old);
+
+/* What it was read from. */
+struct watch_set *index_watches(struct index *index);
 
 struct index_item {
     /* Any bytes. */
@@ -19,7 +38,7 @@ struct index_item {
     /* Retained, and watched for being replaced. May be NULL if `open` is not. */
     struct input *input;
     uint64_t offset;
-    /* Makes the tensor where it is not simply the dense bytes at `offset`; `name` is NULL then. */
+    /* Makes a new tensor where that is not simply the bytes at `offset`; `name` is NULL then. */
     int (*open)(const struct index_item *item, npyfs_tensor **out_tensor);
     /* Plain bytes for `open`. The index keeps a copy, aligned for any integer. */
     const void *extra;
@@ -42,6 +61,18 @@ struct json_t *index_metadata(struct index *index);
 
 /* Also watches a file that holds no tensor, such as a list of shards. */
 int index_watch(struct index *index, struct input *input);
+
+/* Also watches a folder, or a path at which a file may appear. */
+int index_watch_path(struct index *index, const char *path);
+
+/* Opens and watches a file, or shares the one that is open. A path that fails is watched too. */
+int index_open_file(struct index *index, const char *path, struct input **out_input);
+
+/*
+ * Puts a folder before the names that are added from now on; NULL for none. The caller keeps the
+ * string. Returns the one before.
+ */
+const char *index_set_scope(struct index *index, const char *scope);
 
 /*
  * Opens a shard or an external file, which another file names relative to its own folder. -EINVAL
