@@ -137,7 +137,7 @@ static json_t *take_value(struct reader *reader, const struct value_type *type, 
         value = take_array(reader, depth + 1);
     } else if (type->kind == KIND_STRING) {
         gguf_take_string(reader->cursor, &reader->string);
-        value = value_from_bytes(reader->string.data, reader->string.size);
+        value = bytes_to_json(reader->string.data, reader->string.size);
     } else {
         value = scalar_value(type, gguf_take_integer(reader->cursor, type->size));
     }
@@ -161,7 +161,7 @@ int gguf_read_keys(struct gguf_cursor *cursor, uint64_t count, json_t *keys)
             break;
         const struct value_type *type = take_type(cursor, 0);
         json_t *value = type ? take_value(&reader, type, 0) : NULL;
-        cursor->status = value ? metadata_add(keys, key.data, key.size, value)
+        cursor->status = value ? add_json_member(keys, key.data, key.size, value)
                                : error_prefix(cursor->status, "key %s", key.data);
     }
     text_deinit(&key);

@@ -107,11 +107,11 @@ static size_t blob_prefix_size(const char *blob, size_t size)
 
 static bool describes(const json_t *tensor, uint64_t data_size, struct layout *layout)
 {
-    enum dtype_id id = value_to_type(json_object_get(tensor, "dtype"), irpa_type_name);
+    enum dtype_id id = type_from_json(json_object_get(tensor, "dtype"), irpa_type_name);
     int64_t shape[NPYFS_MAX_RANK];
     size_t rank;
-    return value_is_string(json_object_get(tensor, "type"), "Tensor") && id != DTYPE_OTHER &&
-           value_to_shape(json_object_get(tensor, "shape"), shape, &rank) == 0 &&
+    return is_json_string(json_object_get(tensor, "type"), "Tensor") && id != DTYPE_OTHER &&
+           shape_from_json(json_object_get(tensor, "shape"), shape, &rank) == 0 &&
            layout_init(layout, dtype_of(id), rank, shape, false) == 0 && layout->bytes == data_size;
 }
 

@@ -122,23 +122,23 @@ int walk_file(const struct input *input, uint64_t offset, uint64_t size, member_
     return rc;
 }
 
-bool value_is_string(const json_t *value, const char *expected)
+bool is_json_string(const json_t *value, const char *expected)
 {
     return json_is_string(value) && strcmp(json_string_value(value), expected) == 0 &&
            json_string_length(value) == strlen(expected);
 }
 
-enum dtype_id value_to_type(const json_t *value, const char *(*name_of)(enum dtype_id))
+enum dtype_id type_from_json(const json_t *value, const char *(*name_of)(enum dtype_id))
 {
     for (enum dtype_id id = DTYPE_OTHER + 1; id < DTYPE_COUNT; id++) {
         const char *name = name_of(id);
-        if (name && value_is_string(value, name))
+        if (name && is_json_string(value, name))
             return id;
     }
     return DTYPE_OTHER;
 }
 
-int value_to_shape(const json_t *value, int64_t shape[NPYFS_MAX_RANK], size_t *out_rank)
+int shape_from_json(const json_t *value, int64_t shape[NPYFS_MAX_RANK], size_t *out_rank)
 {
     *out_rank = json_array_size(value);
     if (!json_is_array(value))
@@ -169,7 +169,7 @@ static int repair(const char *bytes, size_t size, bool keep_nuls, struct text *t
     return text_status(text);
 }
 
-json_t *value_from_bytes(const char *bytes, size_t size)
+json_t *bytes_to_json(const char *bytes, size_t size)
 {
     struct text text = {0};
     json_t *value =
@@ -178,7 +178,7 @@ json_t *value_from_bytes(const char *bytes, size_t size)
     return value;
 }
 
-int metadata_add(json_t *object, const char *key, size_t key_size, json_t *value)
+int add_json_member(json_t *object, const char *key, size_t key_size, json_t *value)
 {
     struct text text = {0};
     int rc = value ? repair(key, key_size, false, &text) : error_no_memory();

@@ -35,21 +35,21 @@ int walk_peek(struct walk *walk);
 size_t space_size(const void *text, size_t size);
 
 /* Whether `value` is the string `expected`, with no NUL and more after it. */
-bool value_is_string(const json_t *value, const char *expected);
+bool is_json_string(const json_t *value, const char *expected);
 
 /* The type to which `name_of` gives the name `value`; DTYPE_OTHER if there is none. */
-enum dtype_id value_to_type(const json_t *value, const char *(*name_of)(enum dtype_id));
+enum dtype_id type_from_json(const json_t *value, const char *(*name_of)(enum dtype_id));
 
 /* Reads a list of dimensions. */
-int value_to_shape(const json_t *value, int64_t shape[NPYFS_MAX_RANK], size_t *out_rank);
+int shape_from_json(const json_t *value, int64_t shape[NPYFS_MAX_RANK], size_t *out_rank);
 
 /* A string of any bytes, with U+FFFD for those that are not UTF-8. NULL without memory. */
-json_t *value_from_bytes(const char *bytes, size_t size);
+json_t *bytes_to_json(const char *bytes, size_t size);
 
 /*
  * Gives `value` to an object, unless it has the key already; a NULL value is -ENOMEM. A key's NULs
  * become U+FFFD too, since Jansson would not read them back.
  */
-int metadata_add(json_t *object, const char *key, size_t key_size, json_t *value);
+int add_json_member(json_t *object, const char *key, size_t key_size, json_t *value);
 
 #endif

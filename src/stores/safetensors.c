@@ -44,7 +44,7 @@ static int read_metadata_member(void *context, struct walk *walk, const char *ke
         return error_set(EINVAL, "%s: found a value that is not a string", key);
     json_t *value;
     int rc = walk_value(walk, &value);
-    return rc < 0 ? rc : metadata_add(context, key, key_size, value);
+    return rc < 0 ? rc : add_json_member(context, key, key_size, value);
 }
 
 static int read_metadata(struct header *header, struct walk *walk)
@@ -79,8 +79,8 @@ static int read_record(struct header *header, const char *name, size_t name_size
         return error_no_memory();
 
     size_t rank;
-    int rc = value_to_shape(json_object_get(value, "shape"),
-                            header->dimensions + header->dimension_count, &rank);
+    int rc = shape_from_json(json_object_get(value, "shape"),
+                             header->dimensions + header->dimension_count, &rank);
     if (rc < 0)
         return rc;
     struct record *record = &header->records[header->count++];
@@ -89,7 +89,7 @@ static int read_record(struct header *header, const char *name, size_t name_size
         .name_size = (uint32_t)name_size,
         .shape = (uint32_t)header->dimension_count,
         .rank = (uint32_t)rank,
-        .type = value_to_type(type, safetensors_type_name),
+        .type = type_from_json(type, safetensors_type_name),
     };
     header->dimension_count += rank;
     text_add(&header->names, name, name_size + 1);

@@ -67,7 +67,7 @@ static int read_metadata_member(void *context, struct walk *walk, const char *ke
 {
     json_t *value;
     int rc = walk_value(walk, &value);
-    return rc < 0 ? rc : metadata_add(context, key, key_size, value);
+    return rc < 0 ? rc : add_json_member(context, key, key_size, value);
 }
 
 static int read_member(void *context, struct walk *walk, const char *key, size_t key_size)
