@@ -21,4 +21,6 @@ $(UNIT_TESTS): %: %.o $(BUILD)/tests/unit/support.a $(BUILD)/core.a
 check: $(UNIT_TESTS)
 	@status=0; for test in $^; do $$test || status=1; done; exit $$status
 
+include tests/fuzz/fuzz.mk
+
 -include $(wildcard $(BUILD)/tests/*/*.d)
