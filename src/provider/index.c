@@ -200,6 +200,15 @@ int index_add(struct index *index, const struct index_item *item)
     return rc;
 }
 
+int index_has(struct index *index, const char *name, size_t name_size)
+{
+    text_truncate(&index->path, 0);
+    int rc = spell_name(index, name, name_size);
+    if (rc == 0)
+        rc = name_to_path(index->name.data, &index->path);
+    return rc < 0 ? rc : tree_value(&index->paths, index->path.data) != 0;
+}
+
 void index_skip(struct index *index, const char *name, size_t name_size, const char *format, ...)
 {
     if (!index->warn)

@@ -52,6 +52,9 @@ struct index_item {
  */
 int index_add(struct index *index, const struct index_item *item);
 
+/* Returns 1 if a tensor of that name has been added, else 0; or an error. */
+int index_has(struct index *index, const char *name, size_t name_size);
+
 /* Warns that a tensor is left out, and why. */
 void index_skip(struct index *index, const char *name, size_t name_size, const char *format, ...)
     PRINTF_LIKE(4);
