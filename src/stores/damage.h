@@ -2,7 +2,10 @@
 #ifndef STORES_DAMAGE_H
 #define STORES_DAMAGE_H
 
+#include "base/util.h"
+#include "npy/describe.h"
 #include "provider/index.h"
+#include "stores/format.h"
 
 #include <inttypes.h>
 
@@ -12,6 +15,17 @@ static inline int error_cut_short(const struct input *input, uint64_t expected_s
                      "cut short: found %" PRIu64 " bytes, expected at least %" PRIu64
                      "; download or copy the file again",
                      input->size, expected_size);
+}
+
+/* For a part of a store that turns out to be something else, such as an HTML page. */
+static inline int error_other_kind(const struct input *input, const char *expected)
+{
+    uint8_t head[FORMAT_HEAD_SIZE];
+    size_t size = min_u64(input->size, sizeof head);
+    int rc = input_read(input, 0, head, size);
+    return rc < 0 ? rc
+                  : error_set(EINVAL, "found %s, expected %s; download the file again",
+                              describe_bytes(head, size), expected);
 }
 
 static inline int error_index_too_long(void)

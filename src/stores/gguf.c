@@ -30,11 +30,11 @@ static bool probe(const uint8_t *head, size_t size)
 static int read_version(struct gguf_cursor *cursor)
 {
     uint32_t magic = (uint32_t)gguf_take_integer(cursor, MAGIC_SIZE);
+    if (cursor->status == 0 && !probe((const uint8_t *)&magic, sizeof magic))
+        return error_other_kind(cursor->input, "a GGUF file");
     uint32_t version = (uint32_t)gguf_take_integer(cursor, 4);
     if (cursor->status < 0)
         return cursor->status;
-    if (!probe((const uint8_t *)&magic, sizeof magic))
-        return error_set(EINVAL, "found no GGUF magic number; download the file again");
     /* Nothing else tells the byte order. */
     cursor->big_endian = (version & 0xffff) == 0;
     if (cursor->big_endian)

@@ -136,7 +136,37 @@ static bool belongs_here(void *context, const char *name, size_t name_size)
     return true;
 }
 
-static int load_shard(struct shard_list *list, struct input *shard)
+#define REMEDY "download the list and its shards again, from one revision"
+
+static int load_safetensors(struct shard_list *list, struct input *shard,
+                            const struct placement *placements, size_t count)
+{
+    int rc = safetensors_load(list->index, shard, belongs_here, list);
+    for (size_t i = 0; rc == 0 && i < count; i++)
+        if (!placements[i].found)
+            rc = error_set(EINVAL, "found no tensor %.400s, which the list places there; " REMEDY,
+                           list->pool.data + placements[i].name);
+    return rc;
+}
+
+/* A name that does not turn up only warns, since it may be one that a pickle's reader left out. */
+static int load_torch(struct shard_list *list, struct input *shard, const struct format *format,
+                      const struct placement *placements, size_t count)
+{
+    int rc = format->load(list->index, shard);
+    for (size_t i = 0; rc >= 0 && i < count; i++) {
+        const char *name = list->pool.data + placements[i].name;
+        rc = index_has(list->index, name, placements[i].name_size);
+        if (rc == 0)
+            index_skip(list->index, name, placements[i].name_size,
+                       "found no such array in %s, where the list places it; " REMEDY,
+                       list->loading);
+    }
+    return rc < 0 ? rc : 0;
+}
+
+static int load_shard(struct shard_list *list, struct input *shard,
+                      const struct placement *placements, size_t count)
 {
     uint8_t head[FORMAT_HEAD_SIZE];
     size_t size = min_u64(shard->size, sizeof head);
@@ -144,11 +174,15 @@ static int load_shard(struct shard_list *list, struct input *shard)
     if (rc < 0)
         return rc;
     if (format_safetensors.probe(head, size))
-        return safetensors_load(list->index, shard, belongs_here, list);
-    return error_set(EINVAL, "expected a safetensors or PyTorch shard; download it again");
+        return load_safetensors(list, shard, placements, count);
+    if (format_zip.probe(head, size))
+        return load_torch(list, shard, &format_zip, placements, count);
+    if (format_torch_legacy.probe(head, size))
+        return load_torch(list, shard, &format_torch_legacy, placements, count);
+    return error_other_kind(shard, "a safetensors or PyTorch file");
 }
 
-/* Loads the one file that `count` placements name, and checks that it kept their promise. */
+/* Loads the one file that `count` placements name. */
 static int load_file(struct shard_list *list, const struct placement *placements, size_t count)
 {
     list->loading = list->pool.data + placements->file;
@@ -156,17 +190,8 @@ static int load_file(struct shard_list *list, const struct placement *placements
     int rc = index_open_sibling(list->index, list->input, list->loading, &shard);
     if (rc < 0)
         return rc;
-    rc = load_shard(list, shard);
+    rc = load_shard(list, shard, placements, count);
     input_release(shard);
-
-    for (size_t i = 0; rc == 0 && i < count; i++) {
-        const char *name = list->pool.data + placements[i].name;
-        if (!placements[i].found)
-            rc = error_set(EINVAL,
-                           "found no tensor %s, which the list places there; download the list "
-                           "and its shards again, from one revision",
-                           name);
-    }
     return rc < 0 ? error_prefix(rc, "shard %s", list->loading) : 0;
 }
 
