@@ -46,6 +46,10 @@ NPYFS_API const int64_t *npyfs_tensor_shape(const npyfs_tensor *tensor);
 NPYFS_API uint64_t npyfs_tensor_bytes(const npyfs_tensor *tensor);
 NPYFS_API uint32_t npyfs_tensor_flags(const npyfs_tensor *tensor);
 
+/* The Python literal that describes one stored block to NumPy, and the elements in that block. */
+NPYFS_API const char *npyfs_tensor_descr(const npyfs_tensor *tensor);
+NPYFS_API uint32_t npyfs_tensor_block_items(const npyfs_tensor *tensor);
+
 /* The commit that made this version; 0 for a tensor that no provider gave. */
 NPYFS_API uint64_t npyfs_tensor_version(const npyfs_tensor *tensor);
 

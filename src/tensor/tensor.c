@@ -52,6 +52,16 @@ const char *npyfs_tensor_dtype(const npyfs_tensor *tensor)
     return tensor->layout.dtype->name;
 }
 
+const char *npyfs_tensor_descr(const npyfs_tensor *tensor)
+{
+    return tensor->layout.dtype->descr;
+}
+
+uint32_t npyfs_tensor_block_items(const npyfs_tensor *tensor)
+{
+    return tensor->layout.dtype->block_items;
+}
+
 size_t npyfs_tensor_rank(const npyfs_tensor *tensor)
 {
     return tensor->layout.rank;
