@@ -1,6 +1,7 @@
 """Fixtures for every pytest suite.
 
 NPYFS_BUILD           the build folder (default: build)
+NPYFS_PYTHON_PACKAGE  where the Python package is (default: python in the build folder)
 NPYFS_SOAK=1          long forms
 NPYFS_MOUNT_OPTIONS   options added to every mount, such as nodirect
 CI=true               a test that cannot mount fails instead of skipping
@@ -26,7 +27,7 @@ TIMEOUT_S = 3600 if support.SOAK else 300
 def pytest_configure(config):
     if not config.pluginmanager.hasplugin("timeout"):
         config.addinivalue_line("markers", "timeout(seconds): the most that a test may take")
-    package = str(support.BUILD / "python")
+    package = os.environ.get("NPYFS_PYTHON_PACKAGE", str(support.BUILD / "python"))
     sys.path.insert(0, package)
     inherited = os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join([package, inherited] if inherited else [package])
@@ -56,6 +57,13 @@ def cli():
 def npyfs(cli):
     """Another name for `cli`, which does not hide the module."""
     return cli
+
+
+@pytest.fixture(scope="session")
+def sanitized(cli):
+    """Whether the program was built with a sanitizer that changes its use of memory."""
+    code = support.PROGRAM.read_bytes()
+    return b"__asan_init" in code or b"__tsan_init" in code
 
 
 @pytest.fixture(scope="session")

@@ -74,12 +74,12 @@ def eventually(condition, what, timeout=10):
 class Mount:
     """`npyfs -f ARGS... PATH`, running as a child. `mount / "x.npy"` is a path in it."""
 
-    def __init__(self, args, path, log, timeout, **options):
+    def __init__(self, args, path, log, timeout, program=PROGRAM, **options):
         self.path = Path(path)
         self._log = log
         self._expected_status = 0
         extra = ["-o", EXTRA_OPTIONS] if EXTRA_OPTIONS else []
-        command = [PROGRAM, "-f", *extra, *map(str, args), self.path]
+        command = [program, "-f", *extra, *map(str, args), self.path]
         with open(log, "wb") as output:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options

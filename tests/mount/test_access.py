@@ -1,0 +1,155 @@
+"""Users other than root, and users other than the mount's owner."""
+
+import errno
+import os
+import shutil
+import stat
+import subprocess
+
+import numpy as np
+import pytest
+
+from support import PROGRAM
+from support.arrays import assert_same, npy
+from support.files import fails, read, tree, write
+from support.mounts import Mount, is_mounted
+from support.users import (
+    NOBODY,
+    become_nobody,
+    enter_private_namespace,
+    require_namespaces,
+    require_root,
+    use_own_fuse_device,
+)
+
+ARRAY = np.arange(300_000.0)
+NEW = npy(ARRAY)
+
+
+@pytest.fixture
+def home(shm):
+    """A folder of nobody's, with an empty mount point in it."""
+    require_namespaces()
+    shm.chmod(0o755)
+    folder = shm / "home"
+    os.makedirs(folder / "mnt")
+    for path in folder, folder / "mnt":
+        os.chown(path, NOBODY, NOBODY)
+    return folder
+
+
+def log_in(home, device_mode):
+    """Becomes nobody, with a /dev/fuse of this mode, and returns a program that nobody can run."""
+    enter_private_namespace()
+    use_own_fuse_device(home / "dev", device_mode)
+    program = shutil.copy(PROGRAM, home / "dev")
+    np.save(home / "dev/warm.npy", ARRAY)  # Python's own files may be closed to nobody.
+    np.load(home / "dev/warm.npy", mmap_mode="r")
+    become_nobody()
+    return program
+
+
+def use_a_mount(program, home, arguments):
+    mnt = Mount(arguments, home / "mnt", home / "log", 120, program)
+    try:
+        mnt.wait_until_ready()
+        for array in ARRAY[::2], ARRAY:
+            np.save(mnt / "x.npy", array)
+            assert_same(np.load(mnt / "x.npy"), array)
+            assert_same(np.load(mnt / "x.npy", mmap_mode="r"), array)
+        os.mkdir(mnt / ".snapshots/s")
+        os.chmod(mnt / "x.npy", 0o444)
+        with fails(errno.EACCES):
+            np.save(mnt / "x.npy", 1)
+        subprocess.run(["cp", "-a", mnt / ".snapshots/s", mnt / "copy"], check=True)
+        assert tree(mnt) == {"x.npy": NEW, "copy/x.npy": NEW}
+        assert os.stat(mnt / "x.npy").st_uid == NOBODY
+        subprocess.run([program, "unmount", mnt.path], check=True)
+        assert not is_mounted(mnt.path)
+    finally:
+        mnt.unmount()
+
+
+@pytest.mark.parametrize("named", [False, True], ids=["default-arena", "named-arena"])
+def test_needs_no_root(peer, home, named):
+    program = peer(log_in, home, 0o666)
+    peer(use_a_mount, program, home, ["--arena", home / "arena"] if named else [])
+
+
+def try_to_mount(program, *arguments):
+    done = subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
+    subprocess.run(["fusermount3", "-quz", arguments[-1]], check=False)
+    assert done.returncode != 0 and len(done.stderr.splitlines()) == 1, done.stderr
+    return done.stderr
+
+
+def test_closed_device_is_named(peer, home):
+    assert "/dev/fuse" in peer(try_to_mount, peer(log_in, home, 0o600), home / "mnt")
+
+
+def test_arena_is_private_to_its_owner(mnt, old, arena_path, peer, home):
+    mnt.unmount()
+    assert stat.S_IMODE(os.stat(arena_path).st_mode) == 0o700
+    line = peer(try_to_mount, peer(log_in, home, 0o666), "--arena", arena_path, home / "mnt")
+    assert str(arena_path) in line
+
+
+@pytest.fixture
+def stranger(peer):
+    require_root()
+    peer(become_nobody)
+    return peer
+
+
+@pytest.fixture
+def public(shm):
+    """A mount point that any user can reach."""
+    shm.chmod(0o755)
+    (shm / "mnt").mkdir()
+    return shm / "mnt"
+
+
+def test_mount_is_private_by_default(mount, public, stranger):
+    write(mount(at=public) / "x.npy", NEW)
+    with fails(errno.EACCES):
+        stranger(read, public / "x.npy")
+
+
+def test_allow_other_enforces_modes(mount, public, stranger):
+    mnt = mount("-o", "allow_other", at=public)
+    os.mkdir(mnt / "closed", 0o700)
+    for name in "x.npy", "secret.npy", "closed/x.npy":
+        write(mnt / name, NEW)
+    os.chmod(mnt / "secret.npy", 0o600)
+    os.mkdir(mnt / ".snapshots/s")
+    assert stranger(read, mnt / "x.npy") == NEW
+    for root in "", ".raw", ".snapshots/s", ".snapshots/s/.raw":
+        for name in "secret.npy", "closed/x.npy":
+            with fails(errno.EACCES):
+                stranger(read, mnt / root / name)
+    for call in [
+        (write, mnt / "x.npy", npy(-ARRAY)),
+        (write, mnt / "x.npy", npy(-ARRAY), os.O_RDWR),
+        (write, mnt / "new.npy", NEW),
+        (os.truncate, mnt / "x.npy", 0),
+        (os.unlink, mnt / "x.npy"),
+        (os.rename, mnt / "x.npy", mnt / "y.npy"),
+        (os.chmod, mnt / "secret.npy", 0o666),
+        (os.mkdir, mnt / ".snapshots/t"),
+        (os.rmdir, mnt / ".snapshots/s"),
+    ]:
+        with fails(errno.EACCES, errno.EPERM):
+            stranger(*call)
+    assert tree(mnt) == dict.fromkeys(["x.npy", "secret.npy", "closed/x.npy"], NEW)
+
+
+def test_allow_other_lets_others_write_where_modes_do(mount, public, stranger):
+    mnt = mount("-o", "allow_other", at=public)
+    os.mkdir(mnt / "inputs")
+    os.chmod(mnt / "inputs", 0o777)
+    for data in npy(-ARRAY), NEW:
+        stranger(write, mnt / "inputs/x.npy", data)
+        assert read(mnt / "inputs/x.npy") == data
+    os.chmod(mnt / "inputs", 0o700)
+    with fails(errno.EACCES):
+        stranger(read, mnt / "inputs/x.npy")

@@ -1,0 +1,189 @@
+"""Many clients at once: no read fails or is torn, and nothing grows."""
+
+import concurrent.futures
+import contextlib
+import os
+import random
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import SOAK
+from support.arrays import npy, stamp_of, stamped
+from support.clients import Board, load, load_copied, load_mapped, save
+from support.files import read, used, write
+from support.mounts import eventually
+from support.processes import status_field
+
+
+def run_together(spawn, jobs, steps):
+    """Runs each job(slot, ...) in a peer, until every one has made that many steps."""
+    Board.counters[:] = 0
+    Board.start()
+    peers = [spawn() for _ in jobs]
+    for slot, (peer, (job, *args)) in enumerate(zip(peers, jobs)):
+        peer.start(job, slot, *args)
+
+    def done():
+        return Board.counters[: len(jobs)].min() >= steps or not all(p.busy() for p in peers)
+
+    eventually(done, "the clients", timeout=3000 if SOAK else 240)
+    Board.stop()
+    for peer in peers:
+        peer.result()
+
+
+def keep_saving(slot, path):
+    for number in Board.count(slot):
+        save(path, 10 * number + slot)
+
+
+def keep_renaming(slot, path):
+    for number in Board.count(slot):
+        temporary = path.with_name(f"{slot}.tmp")
+        write(temporary, npy(stamped(10 * number + slot)))
+        os.replace(temporary, path)
+
+
+def keep_putting(slot, path):
+    import npyfs
+
+    arena = npyfs.Arena(path.parent)
+    for number in Board.count(slot):
+        arena[path.stem] = stamped(10 * number + slot)
+
+
+def keep_loading(slot, path, reader):
+    latest = {}
+    for _ in Board.count(slot):
+        number, writer = divmod(reader(path), 10)
+        assert number >= latest.get(writer, 0), "an older version came back"
+        latest[writer] = number
+
+
+@pytest.mark.parametrize("second_writer", [keep_saving, keep_renaming, keep_putting])
+def test_savers_of_changing_size_never_disturb_readers(mnt, spawn, second_writer):
+    path = mnt / "x.npy"
+    save(path, 0)
+    jobs = [(keep_saving, path), (second_writer, path)]
+    jobs += [(keep_loading, path, reader) for reader in (load, load_mapped, load_copied)]
+    run_together(spawn, jobs, 3000 if SOAK else 100)
+    assert mnt.errors() == ""
+
+
+def keep_saving_one_shape(slot, path):
+    for number in Board.count(slot):
+        np.save(path, np.full(100_000, 10 * number + slot))
+
+
+def keep_mapping(slot, path):
+    for _ in Board.count(slot):
+        mapped = np.load(path, mmap_mode="r")
+        assert mapped.shape == (100_000,) and (mapped == mapped[0]).all()
+
+
+def test_savers_of_one_shape_never_disturb_mapped_loads(mnt, spawn):
+    path = mnt / "x.npy"
+    np.save(path, np.full(100_000, 0))
+    jobs = [(keep_saving_one_shape, path), (keep_mapping, path)] * 2
+    run_together(spawn, jobs, 3000 if SOAK else 100)
+
+
+def test_threads_of_one_process(mnt):
+    path = mnt / "x.npy"
+    save(path, 0)
+
+    def work(thread):
+        for number in range(40):
+            save(path, 10 * number + thread)
+            load(path)
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert mnt.errors() == ""
+
+
+def keep_publishing(slot, root):
+    import npyfs
+
+    arena = npyfs.Arena(root)
+    for number in Board.count(slot):
+        arena.update({f"run/{name}": stamped(number, 1000) for name in "abcd"})
+
+
+def keep_dumping(slot, root):
+    frozen = root / f".snapshots/{slot}"
+    for _ in Board.count(slot):
+        os.mkdir(frozen)
+        stamps = [stamp_of(np.load(path), 1000) for path in frozen.glob("run/*")]
+        os.rmdir(frozen)
+        assert stamps in ([], stamps[:1] * 4)
+
+
+def test_snapshots_of_a_running_job_hold_one_step(mnt, spawn):
+    jobs = [(keep_publishing, mnt.path), (keep_dumping, mnt.path), (keep_dumping, mnt.path)]
+    run_together(spawn, jobs, 3000 if SOAK else 50)
+
+
+def do_anything(client, root, seed, steps):
+    """Work on common names and on ever new ones, which leaves the arena as it was."""
+    rng = random.Random(f"{seed} {client}")
+    for step in range(steps):
+        common, own = root / f"{rng.randrange(8)}.npy", root / f"{client}-{seed}-{step}"
+        array = stamped(rng.randrange(10**6), 2000)
+        choice = rng.randrange(8)
+        if choice < 2:
+            np.save(common, array)
+        elif choice < 4:
+            stamp_of(np.load(common), 2000)
+        elif choice == 4:
+            write(own, npy(array))
+            os.replace(own, common)
+        elif choice == 5:
+            os.mkdir(own)
+            np.save(own / "x.npy", array)
+            np.load(own / "x.npy", mmap_mode="r+")[0] += 1
+            os.unlink(own / "x.npy")
+            os.rmdir(own)
+        elif choice == 6:
+            with contextlib.suppress(OSError):
+                write(common, npy(array)[:-1])
+            assert read(own) is None and len(os.listdir(root)) >= 8
+        else:
+            frozen = root / ".snapshots" / own.name
+            os.mkdir(frozen)
+            stamp_of(np.load(frozen / common.name), 2000)
+            os.rmdir(frozen)
+
+
+def footprint(mnt, arena_path):
+    catalog = [path for path in arena_path.iterdir() if path.name != "heap"]
+    return {
+        "memory": status_field(mnt.pid, "RssAnon"),
+        "descriptors": len(list(Path(f"/proc/{mnt.pid}/fd").iterdir())),
+        "catalog": sum(path.stat().st_blocks * 512 for path in catalog),
+        "data": used(mnt),
+    }
+
+
+def test_32_clients_make_nothing_grow(mnt, arena_path, spawn, sanitized):
+    for number in range(8):
+        np.save(mnt / f"{number}.npy", stamped(number, 2000))
+    clients = [spawn() for _ in range(32)]
+    deadline = time.monotonic() + (600 if SOAK else 0)
+    history = []
+    while len(history) < 6 or time.monotonic() < deadline:
+        for number, client in enumerate(clients):
+            client.start(do_anything, number, mnt.path, len(history), 500 if SOAK else 40)
+        for client in clients:
+            client.result()
+        history.append(footprint(mnt, arena_path))
+    print(*history, sep="\n")
+    slack = {"memory": 1 << 20, "descriptors": 8, "catalog": 1 << 20, "data": 1 << 18}
+    if sanitized:
+        del slack["memory"]  # A sanitizer holds on to what is freed.
+    for what, allowed in slack.items():
+        early = max(sample[what] for sample in history[: len(history) // 3])
+        assert history[-1][what] <= early + allowed, what

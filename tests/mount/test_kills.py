@@ -1,0 +1,134 @@
+"""Processes die at random moments: what was acknowledged is whole, and the space comes back."""
+
+import contextlib
+import os
+import random
+import signal
+import time
+
+import numpy as np
+import pytest
+
+from support import SOAK
+from support.arrays import npy, stamp_of, stamped
+from support.clients import Board, load, load_mapped, save
+from support.files import opened, read, used, write
+from support.mounts import eventually
+from support.processes import Peer, PeerDied
+
+SAVER, PUBLISHER, READER = range(3)
+NAMES = ["saved.npy", "pair/a.npy", "pair/b.npy"]
+
+
+def keep_saving(root, _):
+    for stamp in Board.count(SAVER):
+        if stamp % 3:
+            save(root / "saved.npy", stamp)
+        else:
+            write(root / "saved.tmp", npy(stamped(stamp)))
+            os.replace(root / "saved.tmp", root / "saved.npy")
+
+
+def keep_publishing(_, arena_path):
+    import npyfs
+
+    arena = npyfs.Arena(arena_path)
+    for stamp in Board.count(PUBLISHER):
+        arena.update(dict.fromkeys(["pair/a", "pair/b"], stamped(stamp)))
+
+
+def keep_reading(root, arena_path):
+    import npyfs
+
+    arena = npyfs.Arena(arena_path)
+    for number in Board.count(READER):
+        view = arena["saved"]
+        with opened(root / NAMES[number % 3]):
+            (load_mapped if number % 2 else load)(root / NAMES[number % 3])
+        stamp_of(view)
+
+
+JOBS = {SAVER: keep_saving, PUBLISHER: keep_publishing, READER: keep_reading}
+
+
+def kill_one(rng, mnt, arena_path, victim):
+    """Runs all the jobs, and kills one of them or, for None, the daemon."""
+    with contextlib.ExitStack() as cleanup:
+        Board.start()
+        peers = {slot: Peer() for slot in JOBS}
+        before = Board.counters[: len(JOBS)].copy()
+        for slot, peer in peers.items():
+            cleanup.callback(peer.kill)
+            peer.start(JOBS[slot], mnt.path, arena_path)
+
+        def running():
+            started = (Board.counters[: len(JOBS)] > before).all()
+            return started or not all(peer.busy() for peer in peers.values())
+
+        eventually(running, "the jobs", timeout=60)
+        time.sleep(rng.uniform(0, 0.02))
+        if victim is None:
+            mnt.kill()
+        else:
+            dying = peers.pop(victim)
+            assert dying.busy() or dying.result()
+            dying.kill()
+        time.sleep(rng.uniform(0, 0.005))
+        Board.stop()
+        for slot, peer in peers.items():
+            # NumPy turns some failed reads into other errors, and a failed mapped read is SIGBUS.
+            excused = (OSError, ValueError, EOFError, PeerDied)
+            with contextlib.suppress(*(excused if victim is None and slot != PUBLISHER else ())):
+                peer.result()
+
+
+def verify(cli, mnt, arena_path):
+    saved, first, second = (load(mnt / name) for name in NAMES)
+    assert saved - Board.counters[SAVER] in (0, 1)
+    assert first - Board.counters[PUBLISHER] in (0, 1)
+    assert first == second
+    cli("check", arena_path)
+
+    def only_files_take_space():
+        sizes = [len(read(mnt / name) or b"") for name in [*NAMES, "saved.tmp"]]
+        return used(mnt) <= sum(size + 4096 for size in sizes)
+
+    eventually(only_files_take_space, "the space")
+
+
+@pytest.mark.parametrize("seed", range(10 if SOAK else 1))
+def test_kills(cli, mount, arena_path, seed):
+    import npyfs  # noqa: F401 (once, for all the peers)
+
+    rng = random.Random(seed)
+    mnt = mount("--arena", arena_path, "-o", "size=32M")
+    os.mkdir(mnt / "pair")
+    for name in NAMES:
+        save(mnt / name, 0)
+    Board.counters[:] = 0
+    for number in range(100 if SOAK else 24):
+        victim = [None, SAVER, PUBLISHER, READER][number % 4]
+        kill_one(rng, mnt, arena_path, victim)
+        if victim is None:
+            mnt.unmount()
+            mnt = mount(arena_path, at=mnt.path)
+        verify(cli, mnt, arena_path)
+    np.save(mnt / "rest.npy", np.zeros(28 << 20, "u1"))
+
+
+def test_stopped_client_holds_up_nobody(mnt, old, peer):
+    data = npy(stamped(1))
+    peer(os.open, mnt / "x.npy", os.O_RDONLY)
+    peer(os.write, peer(os.open, mnt / "x.npy", os.O_WRONLY | os.O_TRUNC), data[:1000])
+    os.kill(peer.pid, signal.SIGSTOP)
+    write(mnt / "x.npy", data)
+    assert read(mnt / "x.npy") == data
+
+
+def test_stopped_idle_daemon_does_not_hold_up_the_job(mnt, old, arena, peer):
+    peer(os.open, mnt / "x.npy", os.O_RDONLY)
+    mnt.process.send_signal(signal.SIGSTOP)
+    for stamp in range(50):
+        arena["x"] = stamped(stamp)
+    mnt.process.send_signal(signal.SIGCONT)
+    assert load(mnt / "x.npy") == 49
