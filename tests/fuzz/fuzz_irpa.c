@@ -1,0 +1,7 @@
+/* IREE's parameter archives. */
+#include "fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    return fuzz_store(&format_irpa, data, size);
+}

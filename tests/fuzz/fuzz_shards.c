@@ -1,0 +1,7 @@
+/* Lists of shards. */
+#include "fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    return fuzz_store(&format_shard_list, data, size);
+}
