@@ -5,6 +5,8 @@
 #include "base/file.h"
 #include "npy/header.h"
 
+#include <stdio.h>
+
 /* Copies bytes that are known to be there. */
 typedef int npy_read_fn(void *context, uint64_t offset, void *buffer, size_t size);
 
@@ -18,6 +20,9 @@ int npy_scan(npy_read_fn *read, void *context, uint64_t offset, uint64_t end,
 /* The same in a file. */
 int npy_scan_input(const struct input *input, uint64_t offset, uint64_t end,
                    struct layout *out_layout, size_t *out_header_size);
+
+/* Reads the next header alone. Returns 1, or 0 at the end of the stream. */
+int npy_scan_stream(FILE *stream, struct layout *out_layout);
 
 /* Each gives -EIO, and says how much was found and how much was expected. */
 int npy_header_cut_short(uint64_t found);

@@ -31,8 +31,7 @@ static int read_up_to(FILE *stream, void *buffer, size_t size, size_t *out_done)
     return 0;
 }
 
-/* Returns 1, or 0 at the end of the stream. */
-static int read_header(FILE *stream, struct layout *out_layout)
+int npy_scan_stream(FILE *stream, struct layout *out_layout)
 {
     char prefix[NPY_PREFIX_SIZE];
     size_t found, size, more;
@@ -154,7 +153,7 @@ int npyfs_npy_load(FILE *stream, uint32_t flags, npyfs_tensor **out_tensor)
 
     flockfile(stream);
     struct layout layout = {0};
-    int found = read_header(stream, &layout);
+    int found = npy_scan_stream(stream, &layout);
     int rc = found > 0 ? read_data(stream, flags & NPYFS_NPY_MAP, &layout, out_tensor) : 0;
     funlockfile(stream);
     dtype_release(layout.dtype);
