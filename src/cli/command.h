@@ -10,6 +10,12 @@ enum {
     STATUS_USAGE = 2,
 };
 
+int command_array(int argc, char **argv);
+int command_check(int argc, char **argv);
+int command_export(int argc, char **argv);
+int command_import(int argc, char **argv);
+int command_ls(int argc, char **argv);
+int command_show(int argc, char **argv);
 int command_mount(int argc, char **argv);
 int command_unmount(int argc, char **argv);
 
@@ -21,5 +27,8 @@ int complain_of_error(void);
 
 /* Complains, points to the --help of the command (of the program if NULL), returns STATUS_USAGE. */
 int complain_of_usage(const char *command, const char *format, ...) PRINTF_LIKE(2);
+
+/* The status for a result. Complains of a failure, unless it is only that the reader has left. */
+int conclude(int rc);
 
 #endif

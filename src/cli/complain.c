@@ -42,3 +42,11 @@ int complain_of_usage(const char *command, const char *format, ...)
     fprintf(stderr, "Try 'npyfs %s%s--help'.\n", command ? command : "", command ? " " : "");
     return STATUS_USAGE;
 }
+
+int conclude(int rc)
+{
+    progress_hide();
+    if (rc >= 0)
+        return STATUS_DONE;
+    return rc == -EPIPE ? STATUS_FAILED : complain_of_error();
+}

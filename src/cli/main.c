@@ -2,6 +2,7 @@
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/nearest.h"
+#include "cli/print.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -15,6 +16,12 @@ static const struct command {
 } commands[] = {
     {"mount", command_mount, "Show every tensor as a .npy file; the word may be left out"},
     {"unmount", command_unmount, "Take a mount away"},
+    {"ls", command_ls, "List tensors with their types, shapes and sizes"},
+    {"show", command_show, "Give each tensor's range, mean and spread, and find NaN and Inf"},
+    {"array", command_array, "Write NPY from a literal such as 2x2xf32=1,2,3,4"},
+    {"import", command_import, "Copy tensors into an arena, in one commit"},
+    {"export", command_export, "Write tensors as safetensors, npz, IRPA, NPY or a folder"},
+    {"check", command_check, "Verify a store or an arena"},
 };
 
 static int print_overview(void)
@@ -124,10 +131,5 @@ static int dispatch(int argc, char **argv)
 int main(int argc, char **argv)
 {
     int status = dispatch(argc, argv);
-    if (fflush(stdout) == 0 && !ferror(stdout))
-        return status;
-    /* A reader that has seen enough needs no telling. */
-    if (errno != EPIPE)
-        complain("cannot write the output: %s", strerror(errno));
-    return STATUS_FAILED;
+    return status == STATUS_DONE ? conclude(print_flush()) : status;
 }

@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "cli/terminal.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -19,6 +20,8 @@ static struct {
     int64_t next_draw_ns;
     bool showing;
 } progress;
+
+static volatile sig_atomic_t caught_signal;
 
 void progress_start(const char *label, uint64_t total)
 {
@@ -57,16 +60,19 @@ static void draw(int64_t now_ns)
     progress.showing = true;
 }
 
-void progress_add(uint64_t bytes)
+int progress_add(uint64_t bytes)
 {
+    if (caught_signal)
+        return error_set(EINTR, "interrupted");
     if (!progress.label)
-        return;
+        return 0;
     progress.done += bytes;
     int64_t now_ns = clock_now(CLOCK_MONOTONIC);
     if (now_ns >= progress.next_draw_ns) {
         progress.next_draw_ns = now_ns + REDRAW_NS;
         draw(now_ns);
     }
+    return 0;
 }
 
 void progress_hide(void)
@@ -75,4 +81,28 @@ void progress_hide(void)
         return;
     fputs("\r\033[K", stderr);
     progress.showing = false;
+}
+
+static void catch_signal(int number)
+{
+    caught_signal = number;
+}
+
+void progress_catch_signals(void)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction catching = {.sa_handler = catch_signal, .sa_flags = (int)SA_RESETHAND};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        /* nohup(1) means what it says. */
+        struct sigaction old;
+        if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &catching, NULL);
+    }
+}
+
+void progress_deliver_signal(void)
+{
+    progress_hide();
+    if (caught_signal)
+        raise(caught_signal);
 }

@@ -84,15 +84,22 @@ struct number_text size_describe(uint64_t bytes)
 
 struct number_text count_describe(uint64_t count)
 {
-    char digits[24];
-    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
+    struct number_text digits = count_spell(count);
+    size_t length = strlen(digits.text);
 
     struct number_text out = {0};
     char *next = out.text;
-    for (int i = 0; i < length; i++) {
+    for (size_t i = 0; i < length; i++) {
         if (i > 0 && (length - i) % 3 == 0)
             *next++ = ',';
-        *next++ = digits[i];
+        *next++ = digits.text[i];
     }
+    return out;
+}
+
+struct number_text count_spell(uint64_t count)
+{
+    struct number_text out;
+    snprintf(out.text, sizeof out.text, "%" PRIu64, count);
     return out;
 }

@@ -34,8 +34,9 @@ struct number_text {
     char text[32];
 };
 
-/* As in "1.5 MiB" and "1,234,567". Use them in place: `size_describe(size).text`. */
+/* As in "1.5 MiB", "1,234" and "1234". Use them in place: `size_describe(size).text`. */
 struct number_text size_describe(uint64_t bytes);
 struct number_text count_describe(uint64_t count);
+struct number_text count_spell(uint64_t count);
 
 #endif

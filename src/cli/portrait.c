@@ -1,0 +1,294 @@
+#include "cli/portrait.h"
+
+#include "base/util.h"
+#include "cli/grid.h"
+#include "cli/print.h"
+#include "tensor/widen.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <string.h>
+
+/* How many rows and columns are shown at each end. */
+#define EDGE 3
+#define BAR_COLUMNS 36
+#define DIGITS 6
+
+/* The first and last few of some indices. A tensor's rows are all its axes but the last. */
+struct ends {
+    size_t count;
+    /* Some are left out, after the first EDGE. */
+    bool gap;
+    uint64_t indices[2 * EDGE + 1];
+};
+
+static struct ends ends_of(uint64_t total)
+{
+    struct ends ends = {.gap = total > COUNT_OF(ends.indices)};
+    ends.count = ends.gap ? 2 * EDGE : total;
+    for (size_t i = 0; i < ends.count; i++)
+        ends.indices[i] = i < EDGE ? i : total - ends.count + i;
+    return ends;
+}
+
+/* False where there are no values to show. */
+static bool find_corners(const struct layout *layout, struct ends *rows, struct ends *columns)
+{
+    if (layout->items == 0 || (layout->dtype->block_items > 1 && !dtype_widens(layout->dtype)))
+        return false;
+    uint64_t row_size = layout->rank > 0 ? (uint64_t)layout->shape[layout->rank - 1] : 1;
+    *rows = ends_of(layout->items / row_size);
+    *columns = ends_of(row_size);
+    return true;
+}
+
+/* Splits an index over the first `rank` axes. */
+static void unravel(const struct layout *layout, size_t rank, bool fortran, uint64_t index,
+                    uint64_t *position)
+{
+    for (size_t i = 0; i < rank; i++) {
+        size_t axis = fortran ? i : rank - 1 - i;
+        position[axis] = index % (uint64_t)layout->shape[axis];
+        index /= (uint64_t)layout->shape[axis];
+    }
+}
+
+static void add_indices(struct text *text, const uint64_t *indices, size_t count, const char *more)
+{
+    text_add_string(text, "[");
+    for (size_t i = 0; i < count; i++)
+        text_add_format(text, "%s%" PRIu64, i > 0 ? ", " : "", indices[i]);
+    text_add_format(text, "%s]", more);
+}
+
+void text_add_position(struct text *text, const struct layout *layout, uint64_t index)
+{
+    uint64_t position[NPYFS_MAX_RANK];
+    unravel(layout, layout->rank, layout->fortran, index, position);
+    add_indices(text, position, layout->rank, "");
+}
+
+static void add_row_position(struct text *text, const struct layout *layout, uint64_t row,
+                             const char *more)
+{
+    uint64_t position[NPYFS_MAX_RANK];
+    size_t rank = layout->rank > 0 ? layout->rank - 1 : 0;
+    unravel(layout, rank, false, row, position);
+    add_indices(text, position, rank, more);
+}
+
+static int add_value(npyfs_tensor *tensor, uint64_t row, uint64_t column, bool json,
+                     struct text *text)
+{
+    const struct layout *layout = &tensor->layout;
+    if (layout->rank == 0 || !layout->fortran) {
+        uint64_t row_size = layout->rank > 0 ? (uint64_t)layout->shape[layout->rank - 1] : 1;
+        return values_add_element(tensor, row * row_size + column, json, text);
+    }
+    uint64_t position[NPYFS_MAX_RANK];
+    unravel(layout, layout->rank - 1, false, row, position);
+    uint64_t index = column;
+    for (size_t axis = layout->rank - 1; axis-- > 0;)
+        index = index * (uint64_t)layout->shape[axis] + position[axis];
+    return values_add_element(tensor, index, json, text);
+}
+
+static const char *ellipsis(void)
+{
+    return terminal_has_unicode() ? "…" : "...";
+}
+
+/* Takes NULL for the row of column numbers. */
+static int add_corner_row(struct grid *grid, npyfs_tensor *tensor, const uint64_t *row,
+                          const struct ends *columns)
+{
+    bool numeric = value_kind_of(tensor->layout.dtype) != VALUE_OTHER;
+    struct text cell = {0};
+    if (row && tensor->layout.rank > 1)
+        add_row_position(&cell, &tensor->layout, *row, ", :");
+    grid_add_text(grid, STYLE_FAINT, &cell);
+
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < columns->count; i++) {
+        if (columns->gap && i == EDGE)
+            grid_add(grid, STYLE_FAINT, ellipsis());
+        if (row)
+            rc = add_value(tensor, *row, columns->indices[i], false, &cell);
+        else
+            text_add_format(&cell, "%" PRIu64, columns->indices[i]);
+        bool bad = numeric && cell.data && (strstr(cell.data, "nan") || strstr(cell.data, "inf"));
+        grid_add_text(grid, !row ? STYLE_FAINT : bad ? STYLE_ALARM : STYLE_PLAIN, &cell);
+    }
+    text_deinit(&cell);
+    return rc;
+}
+
+static int print_corners(npyfs_tensor *tensor)
+{
+    struct ends rows, columns;
+    if (!find_corners(&tensor->layout, &rows, &columns))
+        return 0;
+
+    char letters[] = "lrrrrrrr";
+    letters[1 + columns.count + columns.gap] = '\0';
+    struct grid grid = {.columns = letters};
+    int rc = print_line(STYLE_PLAIN, NULL);
+    if (rc == 0 && tensor->layout.rank > 0)
+        rc = add_corner_row(&grid, tensor, NULL, &columns);
+    for (size_t i = 0; rc == 0 && i < rows.count; i++) {
+        for (size_t cell = 0; rows.gap && i == EDGE && letters[cell]; cell++)
+            grid_add(&grid, STYLE_FAINT, cell == 0 ? ellipsis() : "");
+        rc = add_corner_row(&grid, tensor, &rows.indices[i], &columns);
+    }
+    return grid_finish(&grid, rc);
+}
+
+/* A bin that is not empty always shows: outliers are what people look for. */
+static void add_bar(struct text *text, uint64_t count, uint64_t tallest)
+{
+    static const char *const eighths[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
+    if (count == 0)
+        return;
+    bool fine = terminal_has_unicode();
+    size_t length = max_u64(1, (size_t)((double)count / (double)tallest * BAR_COLUMNS * 8));
+    for (size_t i = 0; i < length / 8; i++)
+        text_add_string(text, fine ? "█" : "#");
+    text_add_string(text, fine ? eighths[length % 8] : length < 8 ? "." : "");
+}
+
+/* Enough to tell the edges apart, however narrow the range. */
+static int digits_for(const struct histogram *histogram)
+{
+    double low = histogram->edges[0], high = histogram->edges[histogram->bin_count];
+    double size = high > -low ? high : -low;
+    int digits = 4;
+    for (double span = (high - low) * 10; span > 0 && span < size && digits < DBL_DECIMAL_DIG;
+         span *= 10)
+        digits++;
+    return digits;
+}
+
+static int print_histogram(const struct histogram *histogram, enum value_kind kind)
+{
+    uint64_t tallest = 0;
+    for (size_t i = 0; i < histogram->bin_count; i++)
+        tallest = max_u64(tallest, histogram->counts[i]);
+
+    struct grid grid = {.columns = histogram->discrete ? "rrL" : "rlrrL"};
+    struct text cell = {0};
+    int digits = digits_for(histogram);
+    for (size_t i = 0; i < histogram->bin_count; i++) {
+        text_add_number(&cell, kind, histogram->edges[i], digits);
+        grid_add_text(&grid, STYLE_PLAIN, &cell);
+        if (!histogram->discrete) {
+            grid_add(&grid, STYLE_FAINT, "to");
+            text_add_number(&cell, kind, histogram->edges[i + 1] - (kind == VALUE_INTEGER), digits);
+            grid_add_text(&grid, STYLE_PLAIN, &cell);
+        }
+        uint64_t count = histogram->counts[i];
+        grid_add(&grid, count > 0 ? STYLE_PLAIN : STYLE_FAINT, count_describe(count).text);
+        add_bar(&cell, count, tallest);
+        grid_add_text(&grid, STYLE_TYPE, &cell);
+    }
+    text_deinit(&cell);
+    return grid_finish(&grid, print_line(STYLE_PLAIN, NULL));
+}
+
+static int print_title(const char *name, const struct layout *layout)
+{
+    struct grid grid = {.columns = "llll"};
+    grid_add_tensor(&grid, STYLE_BOLD, name, layout);
+    struct text sizes = {0};
+    text_add_counted(&sizes, layout->items, "value");
+    text_add_format(&sizes, ", %s%s", size_describe(layout->bytes).text,
+                    layout->fortran ? ", Fortran order" : "");
+    grid_add_text(&grid, STYLE_FAINT, &sizes);
+    text_deinit(&sizes);
+    return grid_finish(&grid, 0);
+}
+
+static void add_remark(struct text *text, const struct layout *layout,
+                       const struct summary *summary)
+{
+    if (summary_is_bad(summary)) {
+        uint64_t bad = summary->nan_count + summary->inf_count;
+        text_add_format(text, "%.3g%% are NaN or Inf, the first at ",
+                        100 * (double)bad / (double)layout->items);
+        text_add_position(text, layout, summary->first_bad);
+        text_add_string(text,
+                        summary->finite_count > 0 ? "; the figures leave them out.\n" : ".\n");
+    }
+    if (summary->kind == VALUE_COMPLEX && summary->finite_count > 0)
+        text_add_string(text, "The figures are those of the magnitudes.\n");
+}
+
+static int print_figures(const struct layout *layout, const struct summary *summary)
+{
+    struct grid grid = {.columns = "rrrrrr"};
+    grid_add_titles(&grid, (const char *[]){"min", "max", "mean", "std", "NaN", "Inf", NULL});
+    summary_add_cells(summary, DIGITS, &grid);
+    int rc = grid_finish(&grid, print_line(STYLE_PLAIN, NULL));
+
+    struct text remark = {0};
+    add_remark(&remark, layout, summary);
+    if (rc == 0)
+        rc = print_text(&remark);
+    text_deinit(&remark);
+    return rc;
+}
+
+int portrait_print(const char *name, npyfs_tensor *tensor, const struct summary *summary)
+{
+    struct histogram histogram;
+    int rc = histogram_make(tensor, summary, &histogram);
+    if (rc == 0)
+        rc = print_title(name, &tensor->layout);
+    if (rc == 0 && summary->kind != VALUE_OTHER && tensor->layout.items > 0)
+        rc = print_figures(&tensor->layout, summary);
+    if (rc == 0)
+        rc = print_corners(tensor);
+    if (rc == 0 && histogram.bin_count > 1)
+        rc = print_histogram(&histogram, summary->kind);
+    return rc;
+}
+
+static int add_json_corners(npyfs_tensor *tensor, struct text *text)
+{
+    struct ends rows = {0}, columns = {0};
+    find_corners(&tensor->layout, &rows, &columns);
+    text_add_string(text, "{\"rows\": [");
+    for (size_t i = 0; i < rows.count; i++) {
+        text_add_string(text, i > 0 ? ", " : "");
+        add_row_position(text, &tensor->layout, rows.indices[i], "");
+    }
+    text_add_string(text, "], \"columns\": ");
+    add_indices(text, columns.indices, columns.count, "");
+
+    text_add_string(text, ", \"values\": [");
+    int rc = 0;
+    for (size_t i = 0; i < rows.count; i++) {
+        text_add_string(text, i > 0 ? ", [" : "[");
+        for (size_t j = 0; rc == 0 && j < columns.count; j++) {
+            text_add_string(text, j > 0 ? ", " : "");
+            rc = add_value(tensor, rows.indices[i], columns.indices[j], true, text);
+        }
+        text_add_string(text, "]");
+    }
+    text_add_string(text, "]}");
+    return rc;
+}
+
+int portrait_add_json(npyfs_tensor *tensor, const struct summary *summary, struct text *text)
+{
+    struct histogram histogram;
+    int rc = histogram_make(tensor, summary, &histogram);
+    if (rc < 0)
+        return rc;
+    text_add_string(text, ",\n   \"histogram\": {\"edges\": [");
+    for (size_t i = 0; histogram.bin_count > 0 && i <= histogram.bin_count; i++)
+        text_add_format(text, "%s%.*g", i > 0 ? ", " : "", DBL_DECIMAL_DIG, histogram.edges[i]);
+    text_add_string(text, "], \"counts\": ");
+    add_indices(text, histogram.counts, histogram.bin_count, "");
+    text_add_string(text, "},\n   \"corners\": ");
+    return add_json_corners(tensor, text);
+}

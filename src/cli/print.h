@@ -1,0 +1,30 @@
+/* Text on stdout, and the pieces that several commands make it of. */
+#ifndef CLI_PRINT_H
+#define CLI_PRINT_H
+
+#include "cli/terminal.h"
+#include "tensor/layout.h"
+
+/* Writes the text and empties it. -EPIPE once the reader has left. */
+int print_text(struct text *text);
+int print_flush(void);
+
+/* Writes a printable text, or nothing if it is NULL, and ends the line. */
+int print_line(enum style style, const struct text *text);
+
+/* Binary output is refused where stdout is a terminal. */
+int print_check_binary(void);
+
+/* Adds a tensor's name so that it cannot drive a terminal, with a NUL as \x00. */
+void text_add_name(struct text *text, const char *name);
+
+/* Adds "1 tensor" or "1,024 tensors". */
+void text_add_counted(struct text *text, uint64_t count, const char *noun);
+
+/* Adds a JSON string in ASCII. A name's NUL is restored; a byte that is not UTF-8 is U+FFFD. */
+void text_add_json_string(struct text *text, const char *string);
+
+/* Adds an object's members "name", "dtype", "shape" and "bytes". */
+void text_add_json_identity(struct text *text, const char *name, const struct layout *layout);
+
+#endif

@@ -1,0 +1,285 @@
+/*
+ * Writes a folder of NPY files. All of them go into a hidden stage first, so running out of space
+ * changes nothing. The stage then takes the folder's place in one step, unless the folder has to
+ * stay, for what else it holds or because it is in use: then the files move in one by one.
+ */
+#include "export/pending.h"
+#include "export/writer.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+struct stage {
+    int parent_fd;
+    const char *leaf;
+    /* The folder that is there already, or -1. */
+    int old_fd;
+    /* The stage is made in the old folder if there is one, which may be on another filesystem. */
+    int home_fd;
+    struct spare_name name;
+    int fd;
+};
+
+/* Follows no link, so that nothing in a folder can lead out of it. */
+static int open_child(int folder_fd, const char *name)
+{
+    return openat(folder_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/* What a walk does with each entry of `folder_fd`. A result other than 0 ends it. */
+typedef int step_fn(const struct stage *stage, int folder_fd, int twin_fd, const char *name);
+
+static int walk(const struct stage *stage, int folder_fd, int twin_fd, step_fn *step)
+{
+    int fd = open_child(folder_fd, ".");
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    int rc = folder ? 0 : error_from_errno("cannot list a folder");
+    while (rc == 0) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        if (!entry) {
+            rc = errno ? error_from_errno("cannot list a folder") : 0;
+            break;
+        }
+        const char *name = entry->d_name;
+        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+            strcmp(name, stage->name.text) != 0)
+            rc = step(stage, folder_fd, twin_fd, name);
+    }
+    if (folder)
+        closedir(folder);
+    else if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+/* Walks the folder `name` beside its twin of the same name. */
+static int descend(const struct stage *stage, int folder_fd, int twin_fd, const char *name,
+                   step_fn *step)
+{
+    int child_fd = open_child(folder_fd, name);
+    if (child_fd < 0)
+        return error_from_errno("cannot open %s", name);
+    int twin_child_fd = open_child(twin_fd, name);
+    int rc = twin_child_fd < 0 ? error_from_errno("cannot open %s", name)
+                               : walk(stage, child_fd, twin_child_fd, step);
+    if (twin_child_fd >= 0)
+        close(twin_child_fd);
+    close(child_fd);
+    return rc;
+}
+
+enum kind {
+    MISSING,
+    FOLDER,
+    OTHER,
+};
+
+static enum kind kind_of(int folder_fd, const char *name)
+{
+    struct stat status;
+    if (fstatat(folder_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return MISSING;
+    return S_ISDIR(status.st_mode) ? FOLDER : OTHER;
+}
+
+/* Gives 1 at an entry that its twin would not replace. */
+static int find_stranger(const struct stage *stage, int folder_fd, int twin_fd, const char *name)
+{
+    enum kind kind = kind_of(folder_fd, name);
+    if (kind != kind_of(twin_fd, name))
+        return 1;
+    return kind == FOLDER ? descend(stage, folder_fd, twin_fd, name, find_stranger) : 0;
+}
+
+/* Fails where move_entry() would. */
+static int find_obstacle(const struct stage *stage, int folder_fd, int twin_fd, const char *name)
+{
+    enum kind kind = kind_of(folder_fd, name);
+    enum kind there = kind_of(twin_fd, name);
+    if (there != MISSING && there != kind)
+        return error_set(EEXIST, "%s is in the way: found %s, expected %s", name,
+                         there == FOLDER ? "a folder" : "a file or a link",
+                         there == FOLDER ? "a file" : "a folder");
+    if (there == FOLDER)
+        return descend(stage, folder_fd, twin_fd, name, find_obstacle);
+    if (faccessat(twin_fd, ".", W_OK, AT_EACCESS) < 0)
+        return error_from_errno("cannot write %s", name);
+    return 0;
+}
+
+static int move_entry(const struct stage *stage, int folder_fd, int twin_fd, const char *name)
+{
+    if (kind_of(twin_fd, name) == FOLDER)
+        return descend(stage, folder_fd, twin_fd, name, move_entry);
+    if (renameat(folder_fd, name, twin_fd, name) < 0)
+        return error_from_errno("cannot put %s in place", name);
+    return 0;
+}
+
+/* Removes what has a twin. A folder that is its own twin is emptied. */
+static int remove_entry(const struct stage *stage, int folder_fd, int twin_fd, const char *name)
+{
+    enum kind kind = kind_of(twin_fd, name);
+    if (kind == FOLDER && kind_of(folder_fd, name) == FOLDER)
+        descend(stage, folder_fd, twin_fd, name, remove_entry);
+    if (kind != MISSING)
+        unlinkat(folder_fd, name, kind == FOLDER ? AT_REMOVEDIR : 0);
+    return 0;
+}
+
+/* Keeps the old files' modes, as a copy over them would. */
+static int pass_access_on(const struct stage *stage, int folder_fd, int twin_fd, const char *name)
+{
+    enum kind kind = kind_of(folder_fd, name);
+    if (kind != kind_of(twin_fd, name))
+        return 0;
+    int rc = kind == FOLDER ? descend(stage, folder_fd, twin_fd, name, pass_access_on) : 0;
+    int fd = rc < 0 ? -1 : openat(folder_fd, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd >= 0) {
+        rc = inherit_access(fd, twin_fd, name);
+        close(fd);
+    }
+    return rc;
+}
+
+static int write_staged_file(const struct stage *stage, char *path, const char *name,
+                             npyfs_tensor *tensor, struct sink *sink)
+{
+    for (char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        int made = mkdirat(stage->fd, path, 0777);
+        *slash = '/';
+        if (made < 0 && errno != EEXIST)
+            return error_from_errno("cannot make the folder of %s", path);
+    }
+    sink->fd = openat(stage->fd, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (sink->fd < 0)
+        return error_from_errno("cannot make %s", path);
+
+    int rc = sink_add_npy(sink, name, tensor);
+    if (rc == 0)
+        rc = sink_flush(sink);
+    if (close(sink->fd) < 0 && rc == 0)
+        rc = error_from_errno("cannot write %s", path);
+    return rc;
+}
+
+static int fill(const struct stage *stage, const struct export_job *job)
+{
+    struct sink sink;
+    struct text path = {0};
+    int rc = sink_init(&sink, -1, job->advance);
+    for (size_t i = 0; rc == 0 && i < job->count; i++) {
+        npyfs_tensor *tensor = NULL;
+        rc = export_load_file(job, i, &path, &tensor);
+        if (rc == 0)
+            rc = write_staged_file(stage, path.data, job->names[i], tensor, &sink);
+        npyfs_tensor_release(tensor);
+    }
+    text_deinit(&path);
+    sink_deinit(&sink);
+    /* One wait for the disk, rather than one for each file. */
+    if (rc == 0 && syncfs(stage->fd) < 0)
+        rc = error_from_errno("cannot write");
+    return rc;
+}
+
+/* Swapping would strand the shell that started us, or replace a link instead of its folder. */
+static bool old_folder_has_to_stay(const struct stage *stage)
+{
+    struct stat old, here;
+    return fstat(stage->old_fd, &old) < 0 || stat(".", &here) < 0 ||
+           (old.st_dev == here.st_dev && old.st_ino == here.st_ino) ||
+           kind_of(stage->parent_fd, stage->leaf) != FOLDER ||
+           walk(stage, stage->old_fd, stage->fd, find_stranger) != 0;
+}
+
+/* False where the folder is a mount point, or its parent or its filesystem does not allow it. */
+static bool swap_with_old_folder(struct stage *stage)
+{
+    const char *name = stage->name.text;
+    if (renameat(stage->home_fd, name, stage->parent_fd, name) < 0)
+        return false;
+    stage->home_fd = stage->parent_fd;
+    return inherit_access(stage->fd, stage->old_fd, ".") == 0 &&
+           renameat2(stage->parent_fd, name, stage->parent_fd, stage->leaf, RENAME_EXCHANGE) == 0;
+}
+
+/* Gives the folder that now has the stage's name, and is to go: the stage, the old one, or -1. */
+static int publish(struct stage *stage, int *out_spent_fd)
+{
+    if (stage->old_fd < 0) {
+        if (renameat(stage->home_fd, stage->name.text, stage->parent_fd, stage->leaf) < 0)
+            return error_from_errno("cannot put the new folder in place");
+        *out_spent_fd = -1;
+        return 0;
+    }
+
+    int rc = walk(stage, stage->fd, stage->old_fd, find_obstacle);
+    if (rc == 0)
+        rc = walk(stage, stage->fd, stage->old_fd, pass_access_on);
+    if (rc == 0 && !old_folder_has_to_stay(stage) && swap_with_old_folder(stage))
+        *out_spent_fd = stage->old_fd;
+    else if (rc == 0)
+        rc = walk(stage, stage->fd, stage->old_fd, move_entry);
+    return rc;
+}
+
+static int write_through(struct stage *stage, const struct export_job *job)
+{
+    if (mkdirat(stage->home_fd, stage->name.text, 0777) < 0)
+        return error_from_errno("cannot make a folder");
+    stage->fd = open_child(stage->home_fd, stage->name.text);
+    int spent_fd = stage->fd;
+    int rc = stage->fd < 0 ? error_from_errno("cannot open a new folder") : fill(stage, job);
+    if (rc == 0)
+        rc = publish(stage, &spent_fd);
+    if (rc == 0)
+        syncfs(stage->fd);
+
+    if (spent_fd >= 0)
+        walk(stage, spent_fd, stage->fd, remove_entry);
+    unlinkat(stage->home_fd, stage->name.text, AT_REMOVEDIR);
+    if (stage->fd >= 0)
+        close(stage->fd);
+    return rc;
+}
+
+static int open_place(struct stage *stage, const struct path_ends *ends)
+{
+    stage->leaf = ends->leaf;
+    stage->parent_fd = open(ends->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (stage->parent_fd < 0)
+        return error_from_errno("cannot open the folder %s", ends->folder);
+
+    stage->old_fd = openat(stage->parent_fd, ends->leaf, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (stage->old_fd < 0 && errno == ENOTDIR)
+        return error_set(ENOTDIR, "found a file, expected a folder or a name that ends in "
+                                  ".safetensors, .npz, .irpa or .npy");
+    if (stage->old_fd < 0 && errno != ENOENT)
+        return error_from_errno("cannot open");
+    stage->home_fd = stage->old_fd >= 0 ? stage->old_fd : stage->parent_fd;
+    return 0;
+}
+
+int write_folder(const struct export_job *job, const char *path)
+{
+    struct stage stage = {.parent_fd = -1, .old_fd = -1, .fd = -1, .name = spare_name_new()};
+    struct path_ends ends;
+    int rc = path_ends_init(&ends, path);
+    if (rc == 0)
+        rc = open_place(&stage, &ends);
+    if (rc == 0)
+        rc = write_through(&stage, job);
+
+    if (stage.old_fd >= 0)
+        close(stage.old_fd);
+    if (stage.parent_fd >= 0)
+        close(stage.parent_fd);
+    path_ends_deinit(&ends);
+    return rc;
+}
