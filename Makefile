@@ -64,6 +64,7 @@ $(BUILD)/libnpyfs.a: $(LIB_OBJECTS)
 clean:
 	$(RM) -r $(BUILD)
 
+include scripts/install.mk
 include tests/tests.mk
 
 -include $(CORE_OBJECTS:.o=.d) $(PROGRAM_OBJECTS:.o=.d)
