@@ -52,7 +52,7 @@ int layout_init(struct layout *layout, const struct dtype *dtype, size_t rank, c
     if (layout->items % dtype->block_items != 0)
         return error_set(EINVAL, "found %s, expected whole blocks of %" PRIu32 " elements",
                          layout_describe(layout).text, dtype->block_items);
-    layout->fortran = fortran && long_axes > 1 && layout->bytes > 0;
+    layout->fortran = fortran && long_axes > 1 && layout->items > 0;
     if (layout->fortran && dtype->block_items > 1)
         return error_set(EINVAL, "found %s in Fortran order, expected blocks in C order",
                          layout_describe(layout).text);
