@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 struct parts {
@@ -105,46 +104,35 @@ static int parse_layout(const struct parts *parts, const struct dtype *dtype,
 static int open_array(const struct index_item *item, npyfs_tensor **out_tensor)
 {
     int rc = tensor_new(item->layout, out_tensor);
-    if (rc == 0 && item->extra_size > 0) {
+    if (rc < 0)
+        return rc;
+    if (item->extra_size > 0)
         memcpy((*out_tensor)->data, item->extra, item->extra_size);
-        (*out_tensor)->flags = 0;
-    }
-    return rc;
+    (*out_tensor)->flags &= ~NPYFS_TENSOR_WRITABLE;
+    return 0;
 }
 
 /* The data is part of the pickle, and mostly encoded, so the index keeps it. */
-static int add_data(struct index *index, struct index_item item, struct value data)
-{
-    size_t size = item.layout->bytes;
-    bool plausible = size <= stored_bytes(data).size;
-    uint8_t *bytes = malloc(plausible ? size + 1 : 1);
-    if (!bytes)
-        return error_no_memory();
-    item.open = open_array;
-    item.extra = bytes;
-    item.extra_size = size;
-    int rc = plausible && decode_bytes(data, bytes, size)
-                 ? index_add(index, &item)
-                 : error_set(ENOTSUP, "found a NumPy array without the %zu bytes of %s", size,
-                             layout_describe(item.layout).text);
-    free(bytes);
-    return rc;
-}
-
-int ndarray_add(struct index *index, struct index_item item, struct value value, uint64_t *cost)
+int ndarray_describe(struct value value, struct found *found)
 {
     struct parts parts = find_parts(value);
-    *cost += stored_bytes(parts.data).size;
     const struct dtype *dtype;
     int rc = parse_dtype(parts.dtype, &dtype);
     if (rc < 0)
         return rc;
-    struct layout layout;
-    item.layout = &layout;
-    if ((rc = parse_layout(&parts, dtype, &layout)) == 0)
-        rc = add_data(index, item, parts.data);
-    dtype_release(dtype);
-    return rc;
+    found->layout.dtype = dtype;
+    if ((rc = parse_layout(&parts, dtype, &found->layout)) < 0)
+        return rc;
+
+    size_t size = found->layout.bytes;
+    bool plausible = size <= stored_bytes(parts.data).size;
+    if (plausible && !found_reserve(found, size))
+        return error_no_memory();
+    if (!plausible || !decode_bytes(parts.data, found->extra, size))
+        return error_set(ENOTSUP, "found a NumPy array without the %zu bytes of %s", size,
+                         layout_describe(&found->layout).text);
+    found->item.open = open_array;
+    return 0;
 }
 
 struct value ndarray_scalar(struct value value)

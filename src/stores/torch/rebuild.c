@@ -101,8 +101,8 @@ static int parse_axes(struct value shape, struct value strides, struct view *vie
 }
 
 /* Finds the view's storage in the file. */
-static int add_view(struct index *index, struct index_item item, struct storage_set *storages,
-                    const struct storage *storage, struct view *view)
+static int describe_view(struct storage_set *storages, const struct storage *storage,
+                         struct view *view, struct found *found)
 {
     int rc = storages->locate(storages, storage->key, &view->storage);
     if (rc < 0)
@@ -114,8 +114,7 @@ static int add_view(struct index *index, struct index_item item, struct storage_
                          size);
     view->offset += storage->first * storage->item_size;
     view->flags |= storages->big_endian ? VIEW_BIG_ENDIAN : 0;
-    item.input = storages->input;
-    return view_add(index, item, view);
+    return view_describe(view, found);
 }
 
 static int start_view(struct view *view, enum dtype_id id)
@@ -143,8 +142,8 @@ static int parse_flags(struct value flags, struct view *view)
     return 0;
 }
 
-static int add_tensor(struct index *index, struct index_item item, struct storage_set *storages,
-                      struct value arguments, bool typed)
+static int describe_tensor(struct storage_set *storages, struct value arguments, bool typed,
+                           struct found *found)
 {
     struct storage storage;
     int rc = storage_parse(value_item(arguments, ARG_STORAGE), &storage);
@@ -160,12 +159,11 @@ static int add_tensor(struct index *index, struct index_item item, struct storag
         !checked_mul((uint64_t)offset.integer, dtype_of(view.id)->block_bytes, &view.offset))
         return error_set(EIO, "damaged: expected an offset into its storage");
     rc = parse_axes(value_item(arguments, ARG_SHAPE), value_item(arguments, ARG_STRIDES), &view);
-    return rc < 0 ? rc : add_view(index, item, storages, &storage, &view);
+    return rc < 0 ? rc : describe_view(storages, &storage, &view, found);
 }
 
 /* A storage that was saved by itself is shown as a vector. */
-static int add_storage(struct index *index, struct index_item item, struct storage_set *storages,
-                       struct value value)
+static int describe_storage(struct storage_set *storages, struct value value, struct found *found)
 {
     struct storage storage;
     struct view view;
@@ -175,16 +173,15 @@ static int add_storage(struct index *index, struct index_item item, struct stora
     view.rank = 1;
     view.shape[0] = (int64_t)storage.length;
     view.strides[0] = (int64_t)storage.item_size;
-    return add_view(index, item, storages, &storage, &view);
+    return describe_view(storages, &storage, &view, found);
 }
 
-int rebuild_add(struct index *index, struct index_item item, struct storage_set *storages,
-                struct value value, uint64_t *cost)
+int rebuild_describe(struct storage_set *storages, struct value value, struct found *found)
 {
     if (ndarray_probe(value))
-        return ndarray_add(index, item, value, cost);
+        return ndarray_describe(value, found);
     if (storage_probe(value))
-        return add_storage(index, item, storages, value);
+        return describe_storage(storages, value, found);
 
     struct value callee = value_part(value, OBJECT_CALLEE);
     struct value arguments = value_part(value, OBJECT_ARGUMENTS);
@@ -194,11 +191,10 @@ int rebuild_add(struct index *index, struct index_item item, struct storage_set 
         switch (function->role) {
         case ROLE_TENSOR:
         case ROLE_TYPED_TENSOR:
-            return add_tensor(index, item, storages, arguments,
-                              function->role == ROLE_TYPED_TENSOR);
+            return describe_tensor(storages, arguments, function->role == ROLE_TYPED_TENSOR, found);
         case ROLE_WRAPPER:
             if (ndarray_probe(first))
-                return ndarray_add(index, item, first, cost);
+                return ndarray_describe(first, found);
             callee = value_part(first, OBJECT_CALLEE);
             arguments = value_part(first, OBJECT_ARGUMENTS);
             break;

@@ -154,7 +154,7 @@ static int view_open(const struct index_item *item, npyfs_tensor **out_tensor)
 }
 
 /* Packed elements unfold along the last axis, as they do in safetensors. */
-static int describe(const struct view *view, struct layout *out_layout)
+static int find_layout(const struct view *view, struct layout *out_layout)
 {
     const struct dtype *dtype = dtype_of(view->id);
     int64_t shape[NPYFS_MAX_RANK] = {1};
@@ -186,7 +186,7 @@ static int place(struct layout *layout, struct view_item *kept)
     return 0;
 }
 
-int view_add(struct index *index, struct index_item item, const struct view *view)
+int view_describe(const struct view *view, struct found *found)
 {
     struct view_item kept = {
         .storage = view->storage, .offset = view->offset, .flags = view->flags};
@@ -198,22 +198,18 @@ int view_add(struct index *index, struct index_item item, const struct view *vie
     if (kept.flags & VIEW_NEGATED && !can_negate(view->id))
         return error_set(ENOTSUP, "found a negated view of %s", dtype_of(view->id)->name);
 
-    struct layout layout;
-    int rc = describe(view, &layout);
-    if (rc < 0)
+    struct layout *layout = &found->layout;
+    int rc = find_layout(view, layout);
+    if (rc < 0 || layout->items == 0 || (rc = place(layout, &kept)) < 0)
         return rc;
-    item.layout = &layout;
-    if (layout.items == 0)
-        return index_add(index, &item);
-    if ((rc = place(&layout, &kept)) < 0)
-        return rc;
-
     if (kept.dense && !kept.storage.deflated && !kept.flags) {
-        item.offset = kept.storage.offset + kept.offset;
-    } else {
-        item.open = view_open;
-        item.extra = &kept;
-        item.extra_size = offsetof(struct view_item, strides) + layout.rank * sizeof(int64_t);
+        found->item.offset = kept.storage.offset + kept.offset;
+        return 0;
     }
-    return index_add(index, &item);
+    size_t size = offsetof(struct view_item, strides) + layout->rank * sizeof *kept.strides;
+    if (!found_reserve(found, size))
+        return error_no_memory();
+    memcpy(found->extra, &kept, size);
+    found->item.open = view_open;
+    return 0;
 }

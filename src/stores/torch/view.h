@@ -2,7 +2,7 @@
 #ifndef STORES_TORCH_VIEW_H
 #define STORES_TORCH_VIEW_H
 
-#include "provider/index.h"
+#include "stores/torch/found.h"
 #include "stores/zip/member.h"
 
 enum {
@@ -23,10 +23,7 @@ struct view {
     int64_t shape[NPYFS_MAX_RANK];
 };
 
-/*
- * Adds `item`, which has its name and input, as this view. Fails as index_add() does; with -EIO if
- * the view leaves its storage; with -ENOTSUP for flags that make no sense for its type.
- */
-int view_add(struct index *index, struct index_item item, const struct view *view);
+/* -EIO if the view leaves its storage; -ENOTSUP for flags that make no sense for its type. */
+int view_describe(const struct view *view, struct found *found);
 
 #endif

@@ -17,7 +17,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* The budget, in about the bytes that are kept or handled. Real checkpoints use 2 a byte. */
+/* The budget, in about the bytes that are kept or handled. Real checkpoints use a tenth. */
 #define BUDGET_BASE (16 * MIB)
 #define BUDGET_PER_BYTE 16
 enum {
@@ -198,20 +198,45 @@ static int visit_object(struct walk *walk, struct value object, struct route rou
 }
 
 /* Keys such as 1 and "1" give one name. The later tensor gets a suffix. */
+static int add_found(struct walk *walk, const struct found *found)
+{
+    struct index_item item = found->item;
+    item.layout = &found->layout;
+    item.input = walk->storages->input;
+    item.extra = found->extra;
+
+    struct text *name = &walk->name;
+    size_t size = name->size;
+    int rc;
+    while ((rc = index_has(walk->index, name->data, name->size)) > 0) {
+        text_truncate(name, size);
+        text_add_format(name, "~%" PRIu64, ++walk->clashes);
+        walk->cost += name->size;
+        if ((rc = text_status(name)) < 0)
+            return rc;
+    }
+    item.name = name->data;
+    item.name_size = name->size;
+    rc = rc < 0 ? error_prefix(rc, "tensor %s", name->data) : index_add(walk->index, &item);
+    text_truncate(name, size);
+    return rc;
+}
+
 static int add_tensor(struct walk *walk, struct value value)
 {
-    size_t size = walk->name.size;
-    int rc;
-    while ((rc = text_status(&walk->name)) == 0) {
-        struct index_item item = {.name = walk->name.data, .name_size = walk->name.size};
-        walk->cost += COST_TENSOR + item.name_size;
-        rc = rebuild_add(walk->index, item, walk->storages, value, &walk->cost);
-        if (rc != -EEXIST || walk->cost > walk->budget)
-            break;
-        text_truncate(&walk->name, size);
-        text_add_format(&walk->name, "~%" PRIu64, ++walk->clashes);
+    struct found found = {0};
+    int rc = rebuild_describe(walk->storages, value, &found);
+    walk->tensors++;
+    walk->cost += COST_TENSOR + walk->name.size + found.item.extra_size;
+    if (rc == 0) {
+        rc = add_found(walk, &found);
+    } else if (rc == -ENOTSUP) {
+        index_skip(walk->index, walk->name.data, walk->name.size, "%s", npyfs_last_error());
+        rc = 0;
+    } else {
+        rc = error_prefix(rc, "tensor %s", walk->name.data);
     }
-    text_truncate(&walk->name, size);
+    found_deinit(&found);
     return rc;
 }
 
@@ -222,15 +247,9 @@ static int visit_tensor(struct walk *walk, struct value value, struct route rout
         const char *leaf = path_leaf(walk->storages->input->path), *dot = strrchr(leaf, '.');
         text_add(&walk->name, leaf, dot && dot > leaf ? (size_t)(dot - leaf) : strlen(leaf));
     }
-    walk->tensors++;
-    int rc = add_tensor(walk, value);
-    if (rc == -ENOTSUP)
-        index_skip(walk->index, walk->name.data, walk->name.size, "%s", npyfs_last_error());
-    else if (rc == -ENOMEM)
+    int rc = text_status(&walk->name);
+    if (rc < 0 || (rc = add_tensor(walk, value)) < 0)
         return rc;
-    else if (rc < 0)
-        return error_prefix(rc, "tensor %.200s", walk->name.data);
-
     route.named = route.quiet = true;
     return visit(walk, rebuild_attributes(value), route);
 }

@@ -227,8 +227,7 @@ int inflater_read(struct inflater *inflater, uint64_t offset, void *buffer, size
     pthread_mutex_lock(&inflater->lock);
     int rc = inflater->wrong_crc ? 0 : read_locked(inflater, offset, buffer, size);
     if (inflater->wrong_crc)
-        rc = error_set(EIO, "damaged: found CRC %08" PRIx32 ", expected %08" PRIx32,
-                       inflater->found_crc, inflater->extent.crc);
+        rc = extent_check_crc(&inflater->extent, inflater->found_crc);
     pthread_mutex_unlock(&inflater->lock);
     return rc;
 }

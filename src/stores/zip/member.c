@@ -6,6 +6,14 @@
 
 #include <inttypes.h>
 
+int extent_check_crc(const struct extent *extent, uint32_t crc)
+{
+    if (crc == extent->crc)
+        return 0;
+    return error_set(EIO, "damaged: found CRC %08" PRIx32 ", expected %08" PRIx32, crc,
+                     extent->crc);
+}
+
 void member_init(struct member *member, struct input *input, const struct extent *extent)
 {
     member->input = input_retain(input);

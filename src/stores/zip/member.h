@@ -8,11 +8,13 @@
 struct extent {
     uint64_t offset;
     uint64_t size;
-    /* Of a deflated member only. */
     uint64_t packed_size;
     uint32_t crc;
     bool deflated;
 };
+
+/* -EIO unless `crc` is the member's. */
+int extent_check_crc(const struct extent *extent, uint32_t crc);
 
 struct member {
     struct input *input;

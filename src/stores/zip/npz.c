@@ -4,52 +4,12 @@
 #include "npy/scan.h"
 #include "provider/name.h"
 #include "stores/damage.h"
+#include "stores/zip/array.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Longer headers deflate to almost nothing, so they count towards the limit on an index. */
 #define SHORT_HEADER 512
-
-/* What the index keeps of a deflated array. */
-struct deflated_item {
-    struct extent extent;
-    uint32_t header_size;
-    char name[76]; /* for messages; cut if need be */
-};
-
-struct deflated_tensor {
-    npyfs_tensor base;
-    struct deflated_item item;
-    struct member member;
-};
-
-static int deflated_read(npyfs_tensor *base, uint64_t offset, void *buffer, size_t size)
-{
-    struct deflated_tensor *tensor = CONTAINER_OF(base, struct deflated_tensor, base);
-    int rc = member_read(&tensor->member, tensor->item.header_size + offset, buffer, size);
-    return rc < 0 ? error_prefix(rc, "member %s", tensor->item.name) : 0;
-}
-
-static void deflated_destroy(npyfs_tensor *base)
-{
-    struct deflated_tensor *tensor = CONTAINER_OF(base, struct deflated_tensor, base);
-    member_deinit(&tensor->member);
-    free(tensor);
-}
-
-static int deflated_open(const struct index_item *item, npyfs_tensor **out_tensor)
-{
-    static const struct tensor_ops ops = {.read = deflated_read, .destroy = deflated_destroy};
-    struct deflated_tensor *tensor = malloc(sizeof *tensor);
-    if (!tensor)
-        return error_no_memory();
-    tensor_init(&tensor->base, &ops, item->layout);
-    memcpy(&tensor->item, item->extra, sizeof tensor->item);
-    member_init(&tensor->member, item->input, &tensor->item.extent);
-    *out_tensor = &tensor->base;
-    return 0;
-}
 
 struct npz {
     struct index *index;
@@ -64,7 +24,7 @@ static int read_header(void *member, uint64_t offset, void *buffer, size_t size)
 
 /* Describes the member's array. On success the caller releases the layout's dtype. */
 static int scan_member(struct npz *npz, const struct zip_entry *entry, struct layout *out_layout,
-                       struct deflated_item *out_item)
+                       struct array_item *out_item)
 {
     int rc = zip_locate(npz->zip, entry, &out_item->extent);
     if (rc < 0)
@@ -85,11 +45,14 @@ static int scan_member(struct npz *npz, const struct zip_entry *entry, struct la
 static int add_member(struct npz *npz, const struct zip_entry *entry)
 {
     struct layout layout;
-    struct deflated_item found = {0};
+    struct array_item found = {0};
     struct index_item item = {.name = entry->name,
                               .name_size = entry->name_size,
                               .layout = &layout,
-                              .input = npz->zip->input};
+                              .input = npz->zip->input,
+                              .open = array_open,
+                              .extra = &found,
+                              .extra_size = sizeof found};
     if (zip_entry_ends_with(entry, NAME_SUFFIX))
         item.name_size -= strlen(NAME_SUFFIX);
 
@@ -101,13 +64,6 @@ static int add_member(struct npz *npz, const struct zip_entry *entry)
     if (rc < 0)
         return rc;
 
-    if (found.extent.deflated) {
-        item.open = deflated_open;
-        item.extra = &found;
-        item.extra_size = sizeof found;
-    } else {
-        item.offset = found.extent.offset + found.header_size;
-    }
     rc = index_add(npz->index, &item);
     dtype_release(layout.dtype);
     if (rc == -EEXIST)
