@@ -26,6 +26,9 @@ const char *fuzz_file(const uint8_t *data, size_t size);
 /* Reads the start, middle and end of a tensor's NPY file, widened and raw. */
 void fuzz_read_tensor(npyfs_tensor *tensor);
 
+/* Reads the metadata, and from the first tensors. */
+void fuzz_read_provider(npyfs_provider *provider);
+
 /*
  * Opens the bytes as a store and reads from its tensors. Return its result from the target: it
  * keeps inputs that the format's probe refuses out of the corpus.

@@ -112,6 +112,15 @@ static int read_named(void *context, const char *name)
     return ++visit->count == MAX_TENSORS;
 }
 
+void fuzz_read_provider(npyfs_provider *provider)
+{
+    struct visit visit = {.provider = provider};
+    char *metadata;
+    fuzz_assert(npyfs_provider_metadata(provider, &metadata) == 0);
+    free(metadata);
+    fuzz_assert(npyfs_provider_list(provider, NULL, read_named, &visit) >= 0);
+}
+
 static void hear_warning(void *context, const char *message)
 {
     (void)context;
@@ -123,16 +132,12 @@ int fuzz_store(const struct format *format, const uint8_t *data, size_t size)
     if (!format->probe(data, min_u64(size, FORMAT_HEAD_SIZE)))
         return -1;
     npyfs_options options = {.struct_size = sizeof options, .warn = hear_warning};
-    struct visit visit = {0};
-    int rc = npyfs_provider_open(fuzz_file(data, size), &options, &visit.provider);
+    npyfs_provider *provider;
+    int rc = npyfs_provider_open(fuzz_file(data, size), &options, &provider);
     check_result(rc);
     if (rc < 0)
         return 0;
-
-    char *metadata;
-    fuzz_assert(npyfs_provider_metadata(visit.provider, &metadata) == 0);
-    free(metadata);
-    fuzz_assert(npyfs_provider_list(visit.provider, NULL, read_named, &visit) >= 0);
-    npyfs_provider_release(visit.provider);
+    fuzz_read_provider(provider);
+    npyfs_provider_release(provider);
     return 0;
 }

@@ -6,9 +6,12 @@ Each needs only NumPy, and adds files from the format's own library where that i
 import importlib
 import io
 import json
+import pickle
 import struct
 import tempfile
 import warnings
+import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -165,3 +168,16 @@ def seeds_zip():
 def seeds_torch_legacy():
     yield bytes.fromhex("80028a0a6cfc9c46f9206aa850192e 80024de9032e 80027d2e 80027d2e 80025d2e")
     yield from checkpoints(zipped=False)
+
+
+def seeds_pickle():
+    for protocol in (2, 5):
+        yield pickle.dumps({**arrays(), "plain": [np.float32(2), -(2**40), 0.5, {1}]}, protocol)
+    for checkpoint in checkpoints(zipped=True):
+        with zipfile.ZipFile(io.BytesIO(checkpoint)) as archive:
+            yield archive.read("archive/data.pkl")
+
+
+def seeds_inflate():
+    for level, count in [(0, 50), (1, 500), (9, 100_000)]:
+        yield zlib.compress(npy(np.arange(count) % 251), level)[2:-4]
