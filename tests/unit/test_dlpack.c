@@ -46,7 +46,7 @@ START_TEST(an_import_counts_its_offset_in_bytes_and_its_strides_in_elements)
     int32_t found[3];
     assert_ok(npyfs_dlpack_import(&managed, &tensor));
     assert_ok(npyfs_tensor_read(tensor, 0, found, sizeof found));
-    ck_assert_mem_eq(found, ((int32_t[]){6, 4, 2}), sizeof found);
+    ck_assert(found[0] == 6 && found[1] == 4 && found[2] == 2);
     ck_assert(!(npyfs_tensor_flags(tensor) & NPYFS_TENSOR_WRITABLE));
 
     ck_assert_int_eq(calls, 0);
@@ -70,8 +70,8 @@ START_TEST(an_export_holds_the_tensor_until_its_deleter_runs)
     ck_assert_int_eq(out->device.device_type, kDLCPU);
     ck_assert(out->dtype.code == kDLBfloat && out->dtype.bits == 16 && out->dtype.lanes == 1);
     ck_assert_int_eq(out->ndim, 2);
-    ck_assert_mem_eq(out->shape, array.shape, 16);
-    ck_assert_mem_eq(out->strides, ((int64_t[]){3, 1}), 16);
+    ck_assert(out->shape[0] == 2 && out->shape[1] == 3);
+    ck_assert(out->strides[0] == 3 && out->strides[1] == 1);
 
     ck_assert_int_eq(calls, 0);
     managed->deleter(managed);
@@ -122,7 +122,7 @@ START_TEST(pairs_of_float4_are_counted_in_elements)
     in.tensor.strides = (int64_t[]){3, 1};
     npyfs_tensor *tensor;
     assert_ok(import_versioned(&in, &tensor));
-    ck_assert_mem_eq(npyfs_tensor_shape(tensor), ((int64_t[]){2, 6}), 16);
+    ck_assert(npyfs_tensor_shape(tensor)[0] == 2 && npyfs_tensor_shape(tensor)[1] == 6);
     npyfs_tensor_release(tensor);
 
     in.tensor.strides = (int64_t[]){4, 1};

@@ -62,8 +62,8 @@ START_TEST(an_export_shows_the_same_memory)
     assert_ok(npyfs_memref_export(tensor, 2, "i32", &memref));
     ck_assert_ptr_eq(memref.aligned, counting);
     ck_assert_int_eq(memref.offset, 0);
-    ck_assert_mem_eq(memref.sizes, ((int64_t[]){2, 4}), 16);
-    ck_assert_mem_eq(memref.strides, ((int64_t[]){4, 1}), 16);
+    ck_assert(memref.sizes[0] == 2 && memref.sizes[1] == 4);
+    ck_assert(memref.strides[0] == 4 && memref.strides[1] == 1);
     npyfs_tensor_release(tensor);
 }
 END_TEST
@@ -73,7 +73,7 @@ START_TEST(fortran_order_is_exported_as_strides)
     npyfs_tensor *tensor = wrap("uint32", 2, (int64_t[]){2, 3}, (int64_t[]){4, 8});
     NPYFS_MEMREF(2) memref;
     assert_ok(npyfs_memref_export(tensor, 2, "i32", &memref));
-    ck_assert_mem_eq(memref.strides, ((int64_t[]){1, 2}), 16);
+    ck_assert(memref.strides[0] == 1 && memref.strides[1] == 2);
     npyfs_tensor_release(tensor);
 }
 END_TEST
