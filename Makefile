@@ -65,6 +65,7 @@ clean:
 	$(RM) -r $(BUILD)
 
 include scripts/install.mk
+include src/python/python.mk
 include tests/tests.mk
 
 -include $(CORE_OBJECTS:.o=.d) $(PROGRAM_OBJECTS:.o=.d)

@@ -82,6 +82,15 @@ def shm():
 
 
 @pytest.fixture
+def arena(shm):
+    """An empty npyfs.Arena."""
+    from npyfs import Arena
+
+    with Arena(shm / "arena") as opened:
+        yield opened
+
+
+@pytest.fixture
 def mount(request, cli, shm, tmp_path_factory):
     """mount(*args, at=None, **popen_options) runs `npyfs -f ARGS... MOUNTPOINT`.
 

@@ -1,0 +1,10 @@
+"""Tensors in shared-memory arenas and checkpoint files, as NumPy arrays. See npyfs-python(7)."""
+
+from . import _native
+from ._arena import Arena
+from ._store import MutableStore, Store, open
+from ._tensor import Tensor
+from ._transaction import Transaction
+
+__all__ = ["Arena", "MutableStore", "Store", "Tensor", "Transaction", "open"]
+__version__: str = _native.VERSION

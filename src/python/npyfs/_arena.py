@@ -1,0 +1,132 @@
+"""Arenas: tensors in memory that processes share and that outlives them."""
+
+import contextlib
+import functools
+import math
+import operator
+import os
+import time
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from . import _dtypes, _names, _native
+from ._store import MutableStore, Path, Store
+from ._tensor import adopt
+
+# A signal that lands on another thread, or just before the sleep, does not interrupt it. Python's
+# handlers run at the latest after this long.
+_LONGEST_SLEEP_S = 1.0
+
+
+class Usage(NamedTuple):
+    """Bytes of tensor data."""
+
+    used: int
+    capacity: int
+
+
+class Arena(MutableStore):
+    """The arena in a folder, or behind a mount point. It is made if missing, unless create=False.
+
+    `size` limits its bytes of tensor data. `timeout` is how many seconds a commit waits for
+    another process. With sync=False an arena on a disk skips its per-commit sync.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        create: bool = True,
+        readonly: bool = False,
+        size: int | None = None,
+        timeout: float | None = None,
+        sync: bool = True,
+    ) -> None:
+        if size is not None and not 0 < size < 2**63:
+            raise ValueError(f"size is {size}; expected a number of bytes above 0")
+        if timeout is not None and not timeout >= 0:
+            raise ValueError(f"timeout is {timeout}; expected 0 seconds or more")
+        flags = _native.OPEN_READ_ONLY if readonly else _native.OPEN_CREATE if create else 0
+        flags |= 0 if sync else _native.OPEN_NO_SYNC
+        timeout_ms = 0 if timeout is None else max(1, math.ceil(min(timeout, 1e9) * 1000))
+
+        handle = _native.arena_open(os.fsencode(path), flags, size or 0, timeout_ms)
+        self._arena_handle: _native.ArenaHandle | None = handle
+        self._options: dict[str, Any] = {"readonly": readonly, "timeout": timeout, "sync": sync}
+        self.path = os.path.realpath(os.fsdecode(path))
+        super().__init__(_native.arena_provider(handle), self.path)
+
+    @property
+    def _arena(self) -> "_native.ArenaHandle":
+        if (handle := self._arena_handle) is None:
+            raise ValueError(f"{self.path} is closed")
+        return handle
+
+    def _opener(self, **changes: Any) -> "functools.partial[Arena]":
+        return functools.partial(Arena, self.path, create=False, **(self._options | changes))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned process that is handed the arena opens it again."""
+        return self._opener(), ()
+
+    def close(self) -> None:
+        self._arena_handle = None
+        super().close()
+
+    def share(self, name: str, shape: _dtypes.Shape, dtype: object) -> NDArray[Any]:
+        """Writable arena memory, which viewers see as it changes, and which saves fill in place.
+
+        A new tensor is zero. One that exists keeps its values; ValueError if it is of another type
+        or shape. The name cannot be removed while the array, or a view of it, is referenced.
+        """
+        spelling, axes = _dtypes.spell(dtype), _dtypes.axes(shape)
+        return adopt(_native.arena_share(self._arena, _names.encode(name), spelling, axes)).raw()
+
+    def version(self, name: str | None = None) -> int:
+        """The commit that last changed the name, or 0 if it is missing; else the last commit."""
+        return _native.arena_version(self._arena, None if name is None else _names.encode(name))
+
+    def wait(
+        self, name: str | None = None, after: int | None = None, timeout: float | None = None
+    ) -> int:
+        """Sleeps until version(name) passes `after`, by default its present value, and returns it.
+
+        TimeoutError once `timeout` seconds have gone by.
+        """
+        encoded = None if name is None else _names.encode(name)
+        after = self.version(name) if after is None else operator.index(after)
+        if not 0 <= after < 2**63:
+            raise ValueError(f"after is {after}, which is no version")
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while True:
+            sleep = max(0, min(deadline - time.monotonic(), _LONGEST_SLEEP_S))
+            with contextlib.suppress(InterruptedError, TimeoutError):
+                return _native.arena_wait(self._arena, encoded, after, math.ceil(sleep * 1000))
+            if time.monotonic() >= deadline:
+                what = self.path if name is None else name
+                raise TimeoutError(f"{what} did not pass version {after} in {timeout} s")
+
+    def snapshot(self, name: str) -> None:
+        """Keeps the present state under a name, without copying versioned tensors."""
+        _native.arena_snapshot(self._arena, _names.encode(name))
+
+    def snapshots(self) -> list[str]:
+        return _names.decode_all(_native.arena_snapshot_list(self._arena))
+
+    def open_snapshot(self, name: str) -> Store:
+        """A snapshot's tensors. They stay readable if it is dropped meanwhile."""
+        try:
+            provider = _native.arena_snapshot_open(self._arena, _names.encode(name))
+        except FileNotFoundError:
+            raise KeyError(name) from None
+        return Store(provider, f"{self.path}, snapshot {name}")
+
+    def drop_snapshot(self, name: str) -> None:
+        try:
+            _native.arena_snapshot_drop(self._arena, _names.encode(name))
+        except FileNotFoundError:
+            raise KeyError(name) from None
+
+    def usage(self) -> Usage:
+        return Usage(*_native.arena_usage(self._arena))

@@ -1,0 +1,15 @@
+"""Tensor names as the library spells them: UTF-8, with a NUL as the two bytes C0 80."""
+
+
+def encode(name: str) -> bytes:
+    if not isinstance(name, str):
+        raise TypeError(f"a name is a str, not {type(name).__name__}")
+    return name.encode(errors="surrogateescape").replace(b"\0", b"\xc0\x80")
+
+
+def decode_all(listing: bytes) -> list[str]:
+    """The names in a listing, where a NUL ends each."""
+    return [
+        name.replace(b"\xc0\x80", b"\0").decode(errors="surrogateescape")
+        for name in listing.split(b"\0")[:-1]
+    ]

@@ -1,0 +1,25 @@
+# `make python` builds an importable package under $(BUILD)/python. Included by the Makefile.
+# The extension holds the library and uses the stable ABI, so it serves any Python from 3.10 on.
+
+PYTHON ?= python3
+PYTHON_CFLAGS = -isystem $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
+PYTHON_PACKAGE := $(BUILD)/python/npyfs
+PYTHON_OBJECTS := $(call objects,python)
+PYTHON_FILES := $(wildcard src/python/npyfs/*.py src/python/npyfs/*.pyi src/python/npyfs/py.typed)
+
+.PHONY: python
+
+python: $(PYTHON_PACKAGE)/_native.abi3.so $(PYTHON_FILES:src/%=$(BUILD)/%)
+
+$(PYTHON_OBJECTS): override CPPFLAGS += $(PYTHON_CFLAGS)
+
+# The library's names stay inside, so that they cannot mix with those of a libnpyfs.so.
+$(PYTHON_PACKAGE)/_native.abi3.so: $(PYTHON_OBJECTS) $(BUILD)/libnpyfs.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,--exclude-libs,ALL -o $@ $^ $(LDLIBS)
+
+$(PYTHON_PACKAGE)/%: src/python/npyfs/%
+	@mkdir -p $(@D)
+	cp $< $@
+
+-include $(PYTHON_OBJECTS:.o=.d)
