@@ -14,7 +14,8 @@ static void assert_values(const void *descriptor, size_t rank, const int32_t *ex
     assert_ok(npyfs_memref_import(descriptor, rank, "i32", 0, NULL, NULL, &tensor));
     ck_assert_uint_eq(npyfs_tensor_bytes(tensor), size);
     assert_ok(npyfs_tensor_read(tensor, 0, found, size));
-    ck_assert_mem_eq(found, expected, size);
+    for (size_t i = 0; i < size / sizeof *found; i++)
+        ck_assert_int_eq(found[i], expected[i]);
     npyfs_tensor_release(tensor);
 }
 
