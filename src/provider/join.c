@@ -284,7 +284,7 @@ static size_t depth_of(const char *path)
 static int insert_member(struct join *join, const struct join_member *given)
 {
     struct join_member member = {npyfs_provider_retain(given->provider), strdup(given->at),
-                                 strdup(given->root), strdup(given->label), given->read_only};
+                                 strdup(given->root), strdup(given->label)};
     size_t at = join->count++;
     for (; at > 0 && depth_of(join->members[at - 1].at) < depth_of(given->at); at--)
         join->members[at] = join->members[at - 1];
@@ -341,8 +341,8 @@ int npyfs_provider_join(const npyfs_member *members, size_t count, npyfs_provide
         snprintf(strings[i].label, sizeof strings[i].label, "member %zu", i);
         rc = members[i].provider ? name_to_folder(members[i].scope, &strings[i].at)
                                  : error_set(EINVAL, "member %zu has no provider", i);
-        joined[i] = (struct join_member){members[i].provider, strings[i].at.data, "",
-                                         strings[i].label, false};
+        joined[i] =
+            (struct join_member){members[i].provider, strings[i].at.data, "", strings[i].label};
     }
     if (rc >= 0)
         rc = join_new(joined, count, out_provider);

@@ -16,7 +16,6 @@ struct join_member {
     const char *root;
     /* What messages call it. */
     const char *label;
-    bool read_only;
 };
 
 /* Copies the members, and retains their providers. -EEXIST, naming both, if two have one file. */

@@ -7,7 +7,7 @@
 
 static bool takes_changes(const struct join_member *member)
 {
-    return !member->read_only && provider_writable(member->provider, member->root) == 0;
+    return provider_writable(member->provider, member->root) == 0;
 }
 
 static int refuse(const struct join_member *member)

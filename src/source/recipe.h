@@ -26,10 +26,23 @@ struct recipe {
     bool read_only;
 };
 
+/*
+ * -EINVAL for a recipe with no source. Stores show in their scopes, under the overlay if there is
+ * one. An `arena` that is an overlay's folder opens as that overlay, on the stores it remembers.
+ */
 int recipe_open(const struct recipe *recipe, const npyfs_options *options,
                 npyfs_provider **out_provider);
 
 /* For free(). Text with no NUL, whatever bytes the paths hold. */
 int recipe_encode(const struct recipe *recipe, char **out_text);
+
+/* The reverse. The result is one block, for free(). */
+int recipe_decode(const char *text, struct recipe **out_recipe);
+
+/* Gives the recipe of a folder of a mount, likewise; or NULL for any other path. */
+int recipe_of_folder(const char *path, struct recipe **out_recipe);
+
+/* A path as recipes want it, for free(). */
+int recipe_absolute(const char *path, char **out_path);
 
 #endif

@@ -1,0 +1,16 @@
+/* Filling an index from a path, whatever is there. */
+#ifndef SOURCE_LOAD_H
+#define SOURCE_LOAD_H
+
+#include "provider/index.h"
+
+/* A file in any format, which its content tells. Anything else is named, with what to do. */
+int load_file(struct index *index, const char *path);
+
+/* Whether load_file() would know the format. */
+bool is_store_file(const char *path);
+
+/* A Hugging Face model or cache entry, or else a tree of .npy files and models. */
+int load_folder(struct index *index, const char *path);
+
+#endif

@@ -1,0 +1,316 @@
+/* From a path or a recipe to a provider. */
+#include "arena/arena.h"
+#include "provider/join.h"
+#include "provider/name.h"
+#include "provider/overlay.h"
+#include "provider/store.h"
+#include "source/binding.h"
+#include "source/load.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* How many mounts a source may lead through. They could name each other. */
+#define MAX_NESTING 8
+
+struct opening {
+    npyfs_options options;
+    int nesting;
+};
+
+/* The members of a join, with the providers and paths that they point to. */
+struct members {
+    struct join_member *items;
+    size_t count;
+};
+
+static int open_recipe(const struct recipe *recipe, struct opening opening,
+                       npyfs_provider **out_provider);
+
+static int load_path(struct index *index, const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return load_folder(index, path);
+    return load_file(index, path);
+}
+
+/* What a mount or an overlay names was there once, so it is not made anew. */
+static int open_named(const struct recipe *recipe, struct opening opening,
+                      npyfs_provider **out_provider)
+{
+    opening.options.flags &= ~NPYFS_OPEN_CREATE;
+    if (++opening.nesting > MAX_NESTING)
+        return error_set(ELOOP, "found more than %d mounts that lead to one another", MAX_NESTING);
+    return open_recipe(recipe, opening, out_provider);
+}
+
+static int open_arena(const char *path, struct opening opening, npyfs_provider **out_provider)
+{
+    npyfs_arena *arena;
+    struct recipe *bound = NULL;
+    int rc = arena_open(path, &opening.options, &arena);
+    if (rc < 0)
+        return rc;
+    rc = binding_read(arena, &bound);
+    if (rc == 0 && !bound)
+        *out_provider = npyfs_provider_retain(npyfs_arena_provider(arena));
+    npyfs_arena_close(arena);
+    if (!bound)
+        return rc;
+
+    struct recipe overlay = {
+        .stores = bound->stores, .store_count = bound->store_count, .overlay = path};
+    rc = open_named(&overlay, opening, out_provider);
+    free(bound);
+    if (rc < 0)
+        return error_prefix(rc, "%s is an overlay; mount its store with -o overlay=%s", path, path);
+    return 0;
+}
+
+static int open_path(const char *path, bool under_overlay, struct opening opening,
+                     npyfs_provider **out_provider)
+{
+    struct recipe *mount;
+    int rc = recipe_of_folder(path, &mount);
+    if (rc < 0)
+        return rc;
+    opening.options.flags &= ~NPYFS_OPEN_CREATE;
+    if (!mount && !arena_probe(path))
+        rc = store_open(path, load_path, &opening.options, out_provider);
+    else if (under_overlay)
+        rc = error_set(EINVAL, "%s: found %s, but an overlay goes over stores only", path,
+                       mount ? "a mount" : "an arena");
+    else
+        rc = mount ? open_named(mount, opening, out_provider)
+                   : open_arena(path, opening, out_provider);
+    free(mount);
+    return rc;
+}
+
+/* Takes the provider. With `same_root`, its own folder of that name is what shows in the scope. */
+static int add_member(struct members *members, npyfs_provider *provider, const char *scope,
+                      bool same_root, const char *label)
+{
+    struct text at = {0};
+    int rc = name_to_folder(scope, &at);
+    members->items[members->count++] =
+        (struct join_member){provider, at.data, same_root ? at.data : "", label};
+    return rc < 0 ? error_prefix(rc, "the scope of %s", label) : 0;
+}
+
+static void clear_members(struct members *members)
+{
+    for (; members->count > 0; members->count--) {
+        npyfs_provider_release(members->items[members->count - 1].provider);
+        free((char *)members->items[members->count - 1].at);
+    }
+}
+
+static int join_members(const struct members *members, npyfs_provider **out_provider)
+{
+    if (members->count > 1 || *members->items[0].at)
+        return join_new(members->items, members->count, out_provider);
+    *out_provider = npyfs_provider_retain(members->items[0].provider);
+    return 0;
+}
+
+static int add_stores(struct members *members, const struct recipe *recipe, struct opening opening)
+{
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < recipe->store_count; i++) {
+        const struct recipe_store *store = &recipe->stores[i];
+        npyfs_provider *provider = NULL;
+        rc = open_path(store->path, recipe->overlay != NULL, opening, &provider);
+        if (rc == 0)
+            rc = add_member(members, provider, store->scope, false, store->path);
+    }
+    return rc;
+}
+
+/* The stores are frozen, since changes that were made to one file mean nothing for another. */
+static int open_overlay(const struct members *stores, const struct recipe *recipe,
+                        struct opening opening, npyfs_provider **out_provider)
+{
+    npyfs_provider *joined = NULL, *frozen = NULL;
+    npyfs_arena *arena = NULL;
+    if (opening.nesting == 0)
+        opening.options.flags |= NPYFS_OPEN_CREATE;
+    int rc = join_members(stores, &joined);
+    if (rc == 0)
+        rc = npyfs_provider_freeze(joined, &frozen);
+    if (rc == 0)
+        rc = arena_open(recipe->overlay, &opening.options, &arena);
+    if (rc == 0)
+        rc = binding_confirm(arena, recipe, frozen);
+    if (rc == 0)
+        rc = overlay_new(frozen, npyfs_arena_provider(arena), out_provider);
+    npyfs_arena_close(arena);
+    npyfs_provider_release(frozen);
+    npyfs_provider_release(joined);
+    return rc;
+}
+
+static bool scope_is_covered(const struct recipe *recipe, size_t index)
+{
+    const char *scope = recipe->stores[index].scope;
+    for (size_t i = 0; i < recipe->store_count; i++) {
+        const char *rest = path_within(scope, recipe->stores[i].scope);
+        if (rest && (*rest || i < index))
+            return true;
+    }
+    return false;
+}
+
+/* Replaces the stores with their overlay: all of it, or beside an arena, each of its scopes. */
+static int cover_stores(struct members *members, const struct recipe *recipe,
+                        struct opening opening)
+{
+    npyfs_provider *overlay = NULL;
+    int rc = open_overlay(members, recipe, opening, &overlay);
+    clear_members(members);
+    if (rc < 0 || !recipe->arena)
+        return rc < 0 ? rc : add_member(members, overlay, "", false, recipe->overlay);
+    for (size_t i = 0; rc == 0 && i < recipe->store_count; i++)
+        if (!scope_is_covered(recipe, i))
+            rc = add_member(members, npyfs_provider_retain(overlay), recipe->stores[i].scope, true,
+                            recipe->stores[i].path);
+    npyfs_provider_release(overlay);
+    return rc;
+}
+
+static int open_whole(const struct recipe *recipe, struct opening opening,
+                      npyfs_provider **out_provider)
+{
+    if (recipe->store_count == 0 && recipe->overlay)
+        return error_set(EINVAL, "an overlay needs a store to go over");
+    if (recipe->store_count == 0 && !recipe->arena)
+        return error_set(EINVAL, "found no source, expected an arena or a store");
+    struct members members = {calloc(recipe->store_count + 1, sizeof *members.items), 0};
+    if (!members.items)
+        return error_no_memory();
+
+    /* The arena comes last, so that it is not made for stores that do not open. */
+    npyfs_provider *arena = NULL;
+    int rc = add_stores(&members, recipe, opening);
+    if (rc == 0 && recipe->overlay)
+        rc = cover_stores(&members, recipe, opening);
+    if (rc == 0 && recipe->arena && (rc = open_arena(recipe->arena, opening, &arena)) == 0)
+        rc = add_member(&members, arena, "", false, recipe->arena);
+    if (rc == 0)
+        rc = join_members(&members, out_provider);
+    clear_members(&members);
+    free(members.items);
+    return rc;
+}
+
+static int narrow(npyfs_provider *whole, const char *folder, npyfs_provider **out_provider)
+{
+    struct entry entry;
+    int rc = provider_stat(whole, folder, &entry);
+    if (rc == 0 && !entry.folder)
+        rc = error_set(ENOTDIR, "%s is no folder", folder);
+    struct join_member member = {whole, "", folder, folder};
+    return rc < 0 ? rc : join_new(&member, 1, out_provider);
+}
+
+static int open_recipe(const struct recipe *recipe, struct opening opening,
+                       npyfs_provider **out_provider)
+{
+    if (recipe->read_only)
+        opening.options.flags |= NPYFS_OPEN_READ_ONLY;
+    int rc = open_whole(recipe, opening, out_provider);
+    if (rc == 0 && recipe->snapshot) {
+        npyfs_provider *whole = *out_provider;
+        rc = provider_snapshot_open(whole, recipe->snapshot, out_provider);
+        npyfs_provider_release(whole);
+    }
+    if (rc == 0 && recipe->folder && *recipe->folder) {
+        npyfs_provider *whole = *out_provider;
+        *out_provider = NULL;
+        rc = narrow(whole, recipe->folder, out_provider);
+        npyfs_provider_release(whole);
+    }
+    return rc;
+}
+
+int recipe_open(const struct recipe *recipe, const npyfs_options *options,
+                npyfs_provider **out_provider)
+{
+    *out_provider = NULL;
+    struct opening opening = {0};
+    int rc = options_read(options, &opening.options);
+    opening.options.flags |= NPYFS_OPEN_CREATE;
+    return rc < 0 ? rc : open_recipe(recipe, opening, out_provider);
+}
+
+int npyfs_provider_open(const char *path, const npyfs_options *options,
+                        npyfs_provider **out_provider)
+{
+    *out_provider = NULL;
+    struct opening opening = {0};
+    char *absolute = NULL;
+    int rc = options_read(options, &opening.options);
+    if (rc == 0)
+        rc = recipe_absolute(path, &absolute);
+    struct recipe_store store = {"", absolute};
+    struct recipe recipe = {.stores = &store, .store_count = 1, .overlay = opening.options.overlay};
+    if (rc == 0)
+        rc = open_recipe(&recipe, opening, out_provider);
+    free(absolute);
+    return rc;
+}
+
+static int check_is_arena(const struct recipe *mount, const char *path)
+{
+    if (!mount->arena)
+        return error_set(EINVAL, "%s is a mount of stores, with no arena; open it as a source%s",
+                         path, mount->overlay ? ", whose changes go to its overlay" : "");
+    if (mount->snapshot || (mount->folder && *mount->folder))
+        return error_set(EINVAL,
+                         "%s is a folder inside a mount; open it as a source, or open the mount "
+                         "point as the arena",
+                         path);
+    return 0;
+}
+
+static int open_plain_arena(const char *path, const npyfs_options *options, npyfs_arena **out_arena)
+{
+    struct recipe *bound = NULL;
+    int rc = arena_open(path, options, out_arena);
+    if (rc == 0)
+        rc = binding_read(*out_arena, &bound);
+    if (bound)
+        rc = error_set(EINVAL,
+                       "%s is the overlay of %s, not a plain arena; open it as a source instead",
+                       path, bound->stores[0].path);
+    free(bound);
+    if (rc < 0) {
+        npyfs_arena_close(*out_arena);
+        *out_arena = NULL;
+    }
+    return rc;
+}
+
+int npyfs_arena_open(const char *path, const npyfs_options *options, npyfs_arena **out_arena)
+{
+    *out_arena = NULL;
+    npyfs_options known;
+    struct recipe *mount = NULL;
+    int rc = options_read(options, &known);
+    if (rc == 0 && (!path || !*path))
+        rc = error_set(EINVAL, "found no path");
+    if (rc == 0 && known.overlay)
+        rc = error_set(EINVAL, "an overlay goes over stores only");
+    if (rc == 0)
+        rc = recipe_of_folder(path, &mount);
+    if (mount) {
+        known.flags &= ~NPYFS_OPEN_CREATE;
+        known.flags |= mount->read_only ? NPYFS_OPEN_READ_ONLY : 0;
+        rc = check_is_arena(mount, path);
+    }
+    if (rc == 0)
+        rc = open_plain_arena(mount ? mount->arena : path, &known, out_arena);
+    free(mount);
+    return rc;
+}
