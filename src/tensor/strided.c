@@ -10,6 +10,8 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 /* The side of a tile in a transposing copy, in cells. */
 #define TILE 32
@@ -17,14 +19,19 @@
 
 /* The most that one read of a source brings. It stays in the cache while it is picked from. */
 #define WINDOW_SIZE (96 * KIB)
-/* Reading this many unwanted bytes costs about as much as another system call. */
+/* Reading this many unwanted bytes costs about as much as one more piece. */
 #define MAX_GAP (4 * KIB)
+#define MAX_MAPPED_GAP 512
+/* The most that Linux takes in one call. */
+#define MAX_PIECES 1024
 
 struct axis {
     int64_t count;
     int64_t from; /* the source's stride */
     int64_t to;   /* the dense stride */
 };
+
+static const struct axis single = {.count = 1};
 
 /* The slowest axis comes first. */
 struct box {
@@ -176,7 +183,6 @@ static void copy_planes(const struct axis *axes, size_t rank, size_t cell, const
  */
 static void copy_box(const struct axis *axes, size_t rank, size_t cell, const char *from, char *to)
 {
-    static const struct axis single = {.count = 1};
     struct axis order[NPYFS_MAX_RANK + 1];
     size_t used = 0;
     for (size_t i = 0; i < rank; i++)
@@ -204,45 +210,95 @@ static void copy_box(const struct axis *axes, size_t rank, size_t cell, const ch
     copy_planes(order, used, cell, from, to);
 }
 
-static int read_source(const struct job *job, int64_t from, char *to, size_t size)
+/* The source's bytes that a box covers: `size` of them, from `before` its first cell on. */
+struct extent {
+    uint64_t before, size;
+    uint64_t wanted;     /* at most this many belong to cells */
+    struct axis *widest; /* NULL for a single cell */
+};
+
+static struct extent measure(struct axis *axes, size_t rank, size_t cell)
 {
-    return job->source->read(job->source->context, job->source->origin + (uint64_t)from, to, size);
+    struct extent extent = {.size = cell, .wanted = cell};
+    for (struct axis *axis = axes; axis < axes + rank; axis++) {
+        uint64_t reach = magnitude(axis->from) * (uint64_t)(axis->count - 1);
+        extent.size += reach;
+        extent.before += axis->from < 0 ? reach : 0;
+        extent.wanted *= axis->from != 0 ? (uint64_t)axis->count : 1;
+        if (axis->count > 1 &&
+            (!extent.widest || magnitude(axis->from) > magnitude(extent.widest->from)))
+            extent.widest = axis;
+    }
+    return extent;
 }
 
-/* Halves the box across its widest stride until a part fits the window and has no wide gaps. */
+/*
+ * A system call for each piece makes a transposed read ten times slower, and touching the mapping
+ * risks SIGBUS. So the kernel copies all pieces at once, and a missing page is a mere failure.
+ */
+static bool copy_mapped(const uint8_t *first, size_t size, struct axis along, void *to)
+{
+    size_t count = (size_t)along.count;
+    struct iovec pieces[MAX_PIECES], whole = {to, count * size};
+    for (int64_t i = 0; i < along.count; i++)
+        pieces[i] = (struct iovec){(void *)(first + i * along.from), size};
+    return process_vm_writev(getpid(), pieces, count, &whole, 1, 0) == (ssize_t)whole.iov_len;
+}
+
+/* Puts `piece` at `from`, and the same at each further step along an axis, side by side. */
+static int read_pieces(const struct strided_source *source, int64_t from, struct extent piece,
+                       struct axis along, char *to)
+{
+    uint64_t offset = source->origin + (uint64_t)from - piece.before;
+    /* Where that fails, in a sandbox or on a short file, plain reads succeed or say why not. */
+    if (along.count > 1 && source->mapping &&
+        copy_mapped(source->mapping + offset, piece.size, along, to))
+        return 0;
+    int rc = 0;
+    for (int64_t i = 0; i < along.count && rc == 0; i++, to += piece.size)
+        rc = source->read(source->context, offset + (uint64_t)(i * along.from), to, piece.size);
+    return rc;
+}
+
+/*
+ * Halves the box across its widest stride until a part fits the window: in one piece if the gaps
+ * between its slices are small, else with a piece for each slice.
+ */
 static int gather_box(struct job *job, struct axis *axes, size_t rank, size_t cell, int64_t from,
                       char *to)
 {
-    struct axis *widest = NULL;
-    uint64_t span = cell, before = 0;
-    for (struct axis *axis = axes; axis < axes + rank; axis++) {
-        uint64_t reach = magnitude(axis->from) * (uint64_t)(axis->count - 1);
-        span += reach;
-        before += axis->from < 0 ? reach : 0;
-        if (axis->count > 1 && (!widest || magnitude(axis->from) > magnitude(widest->from)))
-            widest = axis;
-    }
+    struct extent whole = measure(axes, rank, cell);
+    struct axis *widest = whole.widest;
     if (!widest)
-        return read_source(job, from, to, cell);
+        return read_pieces(job->source, from, whole, single, to);
+    if (!job->window && !(job->window = malloc(WINDOW_SIZE)))
+        return error_no_memory();
 
-    int64_t count = widest->count;
-    uint64_t step = magnitude(widest->from), slice = span - step * (uint64_t)(count - 1);
-    if (span <= WINDOW_SIZE && step <= slice + MAX_GAP) {
-        if (!job->window && !(job->window = malloc(WINDOW_SIZE)))
-            return error_no_memory();
-        int rc = read_source(job, from - (int64_t)before, job->window, span);
+    const struct axis saved = *widest;
+    widest->count = 1;
+    struct extent slice = measure(axes, rank, cell);
+    widest->count = saved.count;
+    uint64_t max_gap = job->source->mapping ? MAX_MAPPED_GAP : MAX_GAP;
+    bool apart = magnitude(saved.from) > slice.size + max_gap;
+    bool fits = apart
+                    ? saved.count <= MAX_PIECES && slice.size <= WINDOW_SIZE / (uint64_t)saved.count
+                    : whole.size <= WINDOW_SIZE;
+
+    int rc;
+    if (fits && (!apart || slice.size / 4 <= slice.wanted + max_gap)) {
+        struct extent piece = apart ? slice : whole;
+        rc = read_pieces(job->source, from, piece, apart ? saved : single, job->window);
+        widest->from = apart ? (int64_t)slice.size : saved.from;
         if (rc == 0)
-            copy_box(axes, rank, cell, job->window + before, to);
-        return rc;
+            copy_box(axes, rank, cell, job->window + piece.before, to);
+    } else {
+        int64_t half = widest->count = saved.count / 2;
+        rc = gather_box(job, axes, rank, cell, from, to);
+        widest->count = saved.count - half;
+        if (rc == 0)
+            rc = gather_box(job, axes, rank, cell, from + half * saved.from, to + half * saved.to);
     }
-
-    int64_t half = count / 2;
-    widest->count = half;
-    int rc = gather_box(job, axes, rank, cell, from, to);
-    widest->count = count - half;
-    if (rc == 0)
-        rc = gather_box(job, axes, rank, cell, from + half * widest->from, to + half * widest->to);
-    widest->count = count;
+    *widest = saved;
     return rc;
 }
 

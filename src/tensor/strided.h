@@ -25,6 +25,8 @@ struct strided_source {
     int (*read)(void *context, uint64_t offset, void *buffer, size_t size);
     void *context;
     uint64_t origin; /* where the first item is */
+    /* Where a file with the same bytes is mapped, or NULL. Only the kernel gets to touch it. */
+    const uint8_t *mapping;
 };
 
 /* The same, with few reads and a small buffer. It asks for nothing beyond the items' reach. */

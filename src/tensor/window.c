@@ -33,7 +33,8 @@ static int read_piece(void *context, uint64_t offset, void *buffer, size_t size)
 static int read_strided(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size)
 {
     struct window *self = CONTAINER_OF(tensor, struct window, tensor);
-    struct strided_source source = {read_piece, self, self->origin};
+    struct strided_source source = {read_piece, self, self->origin,
+                                    self->input ? self->input->map : NULL};
     int rc = strided_gather(&tensor->layout, self->strides, &source, offset, buffer, size);
     /* One look at the file vouches for all the pieces before it. */
     int changed = self->input ? input_verify(self->input) : 0;
@@ -144,11 +145,15 @@ int tensor_reorder(npyfs_tensor *source, npyfs_tensor **out_tensor)
     int64_t dense[NPYFS_MAX_RANK];
     layout_strides(&layout, dense);
     layout.fortran = !layout.fortran;
+    *out_tensor = NULL;
+
+    /* Going straight to the source's own file or memory saves gathering twice. */
+    if (source->input)
+        return open_input(&layout, (struct input *)source->input,
+                          (uint64_t)((const uint8_t *)source->data - source->input->map),
+                          source->strides ? source->strides : dense, out_tensor);
     if (source->ops->read || !source->strides)
         return tensor_restride(&layout, source, 0, dense, out_tensor);
-
-    /* Going by the source's own strides saves gathering twice. */
-    *out_tensor = NULL;
     struct window *self = new_window(&memory_ops, &layout, source->data, 0, source->strides);
     if (!self)
         return error_no_memory();

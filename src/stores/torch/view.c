@@ -96,7 +96,9 @@ static int read_elements(struct view_tensor *tensor, uint64_t offset, uint8_t *o
 {
     const struct view_item *item = &tensor->item;
     struct layout layout = strided_layout(&tensor->base.layout);
-    struct strided_source source = {read_storage, &tensor->member, item->offset};
+    const uint8_t *mapping =
+        item->storage.deflated ? NULL : tensor->member.input->map + item->storage.offset;
+    struct strided_source source = {read_storage, &tensor->member, item->offset, mapping};
     int rc = item->dense ? read_storage(&tensor->member, item->offset + offset, out, size)
                          : strided_gather(&layout, item->strides, &source, offset, out, size);
     if (rc == 0)
