@@ -1,0 +1,80 @@
+/* A draft in use: who holds it, who sees it, and when it commits. */
+#ifndef VFS_EDIT_H
+#define VFS_EDIT_H
+
+#include "vfs/draft.h"
+#include "vfs/handle.h"
+#include "vfs/site.h"
+
+/* A process that has opened the draft for writing. */
+struct author {
+    pid_t process;
+    bool closed; /* with success, on bytes that are not committed: it must read them back */
+};
+
+struct edit {
+    pthread_mutex_t lock;
+    struct draft draft;
+    bool complained; /* the journal knows what is wrong with the present bytes */
+    bool mapped;     /* some of the uncommitted bytes came through a mapping */
+
+    /* The rest needs vfs->lock. */
+    LIST_ENTRY(edit) link;
+    struct node *node; /* its entry has the draft's size and attributes */
+    unsigned holds;    /* its handles, and one while it waits */
+    unsigned writers;
+    unsigned releases; /* announced, and not yet ended */
+    struct author *authors;
+    size_t author_count;
+    size_t author_capacity;
+
+    uint64_t stamp;  /* of the file that it continues; 0 if it replaces whatever is there */
+    unsigned set;    /* the attributes that the next commit sets */
+    bool dirty;      /* it has bytes to commit */
+    bool unborn;     /* it made its name, and has committed nothing */
+    bool communal;   /* a writer that did not truncate has it, so others join */
+    bool refused;    /* some handle was */
+    int64_t wait_ns; /* since when it has waited for its authors with no writer; else 0 */
+};
+
+/* What an open asks for. */
+struct request {
+    const struct caller *caller;
+    struct node *parent;
+    const char *leaf;
+    int flags;
+    /* For a name that is missing; NULL if it must exist. */
+    const struct attributes *attributes;
+};
+
+/* Opens a new or an existing draft for writing, and fills in the handle's node and edit. */
+int edit_open(struct vfs *vfs, const struct request *request, struct handle *handle);
+
+/* The same for one draft. The handle's `writer` and `process` are set. */
+int edit_attach_locked(struct edit *edit, struct handle *handle);
+
+/* Lets go of a hold, and frees the edit with the last. */
+void edit_drop(struct vfs *vfs, struct edit *edit);
+
+/* Ends the waits of authors that are gone, or with `all` every wait. Returns whether any remain. */
+bool edits_expire(struct vfs *vfs, bool all);
+
+/* Lets a draft with no writer wait, in case its authors come back to it. */
+void edit_wait_locked(struct edit *edit);
+
+bool edit_is_live_locked(const struct edit *edit);
+
+/* The draft that a thread sees in place of the committed file, which `exists` or not; or NULL. */
+struct edit *edit_seen_locked(struct vfs *vfs, pid_t thread, const struct node *parent,
+                              const char *leaf, bool exists);
+
+/* Waits for the announced releases of a name; of all in `parent` if NULL; of all if that is NULL.
+ */
+void edits_await(struct vfs *vfs, const struct node *parent, const char *leaf);
+
+/* Ends a handle's writing, which may commit. */
+void edit_release(struct vfs *vfs, struct handle *handle);
+
+int edit_truncate(struct vfs *vfs, struct handle *handle, uint64_t size);
+
+#endif

@@ -1,0 +1,194 @@
+#include "vfs/node.h"
+
+#include "base/clock.h"
+#include "base/util.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct leaf *leaf_new(const char *text)
+{
+    size_t size = strlen(text) + 1;
+    struct leaf *leaf = malloc(sizeof *leaf + size);
+    if (leaf) {
+        leaf->refs = 1;
+        memcpy(leaf->text, text, size);
+    }
+    return leaf;
+}
+
+void leaf_release(struct leaf *leaf)
+{
+    if (leaf && --leaf->refs == 0)
+        free(leaf);
+}
+
+static uint64_t hash_name(const struct node *parent, const char *leaf)
+{
+    return table_hash(leaf, strlen(leaf)) + (uintptr_t)parent / sizeof *parent;
+}
+
+int node_new(struct vfs *vfs, struct node *parent, const char *leaf, enum node_kind kind,
+             enum npy_view view, const struct entry *entry, struct node **out_node)
+{
+    *out_node = NULL;
+    struct node *node = malloc(sizeof *node);
+    if (!node)
+        return error_no_memory();
+    *node = (struct node){.parent = parent,
+                          .leaf = leaf_new(leaf),
+                          .refs = 1,
+                          .kind = kind,
+                          .view = view,
+                          .entry = *entry};
+    if (!node->leaf || table_insert(&vfs->nodes, &node->link, hash_name(parent, leaf)) < 0) {
+        leaf_release(node->leaf);
+        free(node);
+        return error_no_memory();
+    }
+    if (parent)
+        node_retain(parent);
+    *out_node = node;
+    return 0;
+}
+
+int node_obtain(struct vfs *vfs, struct node *parent, const char *leaf, enum node_kind kind,
+                enum npy_view view, const struct entry *entry, struct node **out_node)
+{
+    bool stamped = kind == NODE_VERSION || kind == NODE_SNAPSHOT;
+    for (struct node *node = NULL; (node = node_next(vfs, parent, leaf, node));) {
+        if (node->kind == kind && node->view == view &&
+            (!stamped || node->entry.stamp == entry->stamp)) {
+            node->entry = *entry;
+            *out_node = node_retain(node);
+            return 0;
+        }
+    }
+    return node_new(vfs, parent, leaf, kind, view, entry, out_node);
+}
+
+struct node *node_retain(struct node *node)
+{
+    node->refs++;
+    return node;
+}
+
+static void destroy(struct vfs *vfs, struct node *node)
+{
+    table_remove(&vfs->nodes, &node->link);
+    leaf_release(node->leaf);
+    free(node);
+}
+
+void node_release(struct vfs *vfs, struct node *node, uint64_t count)
+{
+    /* The root lives as long as the vfs. */
+    while (node && node->parent && (node->refs -= count) == 0) {
+        struct node *parent = node->parent;
+        destroy(vfs, node);
+        node = parent;
+        count = 1;
+    }
+}
+
+bool node_has_name(const struct node *node, const struct node *parent, const char *leaf)
+{
+    return node->parent == parent && strcmp(node->leaf->text, leaf) == 0;
+}
+
+struct node *node_next(struct vfs *vfs, const struct node *parent, const char *leaf,
+                       const struct node *previous)
+{
+    struct table_link *link = previous ? table_find_next(&previous->link)
+                                       : table_find(&vfs->nodes, hash_name(parent, leaf));
+    for (; link; link = table_find_next(link)) {
+        struct node *node = CONTAINER_OF(link, struct node, link);
+        if (!node->unlinked && node_has_name(node, parent, leaf))
+            return node;
+    }
+    return NULL;
+}
+
+void node_move(struct vfs *vfs, struct node *node, struct node *parent, struct leaf *leaf)
+{
+    struct node *old_parent = node->parent;
+    table_remove(&vfs->nodes, &node->link);
+    leaf->refs++;
+    leaf_release(node->leaf);
+    node->leaf = leaf;
+    node->parent = node_retain(parent);
+    (void)table_insert(&vfs->nodes, &node->link, hash_name(parent, leaf->text));
+    node_release(vfs, old_parent, 1);
+}
+
+uint64_t node_child_number(uint64_t parent_number, const char *leaf)
+{
+    return (hash_keyed(parent_number, leaf, strlen(leaf)) >> 1) | 2;
+}
+
+uint64_t node_number(const struct node *node)
+{
+    return node->parent ? node_child_number(node_number(node->parent), node->leaf->text) : 1;
+}
+
+void node_path(const struct node *node, const struct node *top, struct text *path)
+{
+    if (node == top || !node->parent) {
+        text_add_string(path, "");
+        return;
+    }
+    node_path(node->parent, top, path);
+    text_add_string(path, path->size > 0 ? "/" : "");
+    text_add_string(path, node->leaf->text);
+}
+
+/*
+ * cp and stdio size their transfers by this, and each is a round trip. But numpy.load reads a block
+ * that it then discards, so only a large file gets a large one.
+ */
+static blksize_t block_size(const struct node *node, uint64_t size)
+{
+    if (node->kind == NODE_DRAFT)
+        return 64 * KIB;
+    return size >= 64 * MIB ? MIB : 4 * KIB;
+}
+
+void node_describe(struct node *node, struct node_info *out_info)
+{
+    const struct entry *entry = &node->entry;
+    const struct attributes *attributes = &entry->attributes;
+    bool changes = node->kind == NODE_DRAFT || node->kind == NODE_ERRORS || entry->shared;
+    uint64_t size = node_is_folder(node) ? 0 : entry->size[node->view];
+    int64_t mtime_ns = entry->shared ? clock_now(CLOCK_REALTIME) : attributes->mtime_ns;
+
+    *out_info = (struct node_info){
+        .node = node,
+        .status =
+            {
+                .st_ino = node_number(node),
+                .st_mode = (node_is_folder(node) ? S_IFDIR : S_IFREG) | (attributes->mode & 07777),
+                .st_nlink = !node->unlinked,
+                .st_uid = attributes->uid,
+                .st_gid = attributes->gid,
+                .st_size = (off_t)size,
+                .st_blksize = block_size(node, size),
+                .st_blocks = (blkcnt_t)((size + 511) / 512),
+                .st_atim = clock_to_timespec(attributes->atime_ns),
+                .st_mtim = clock_to_timespec(mtime_ns),
+                .st_ctim = clock_to_timespec(entry->ctime_ns),
+            },
+        /* Each lookup refreshes the status. The root is never looked up. */
+        .status_seconds = changes        ? 0
+                          : node->parent ? 0.5
+                                         : 0.01,
+    };
+}
+
+void nodes_deinit(struct vfs *vfs)
+{
+    for (struct table_link *link = table_next(&vfs->nodes, NULL), *next; link; link = next) {
+        next = table_next(&vfs->nodes, link);
+        destroy(vfs, CONTAINER_OF(link, struct node, link));
+    }
+    table_deinit(&vfs->nodes);
+}

@@ -1,0 +1,101 @@
+#include "vfs/reader.h"
+
+#include "base/util.h"
+
+/* Below this, copying a store's bytes costs less than mapping their pages. */
+#define SMALLEST_MAPPED_READ (256 * KIB)
+
+static int image_of(const struct reader *reader, uint64_t index, struct npy_image *image)
+{
+    npyfs_tensor *tensor;
+    int rc = reader->content->ops->array(reader->content, index, &tensor);
+    if (rc < 0)
+        return rc;
+    rc = npy_image_init(image, tensor, reader->view);
+    npyfs_tensor_release(tensor);
+    return rc;
+}
+
+int reader_init(struct reader *reader, struct content *content, enum npy_view view)
+{
+    *reader = (struct reader){
+        .content = content_retain(content), .view = view, .size = content->entry.size[view]};
+    return content->entry.array_count > 0 ? image_of(reader, 0, &reader->first) : 0;
+}
+
+void reader_deinit(struct reader *reader)
+{
+    npy_image_deinit(&reader->first);
+    content_release(reader->content);
+    *reader = (struct reader){0};
+}
+
+int reader_locate(const struct reader *reader, uint64_t offset, uint64_t *out_index,
+                  uint64_t *out_start)
+{
+    *out_index = *out_start = 0;
+    if (offset < reader->first.size)
+        return 0;
+    if (reader->content->entry.array_count < 2)
+        return error_set(EIO, "found an array that is shorter than its file");
+    return reader->content->ops->locate(reader->content, reader->view, offset, out_index,
+                                        out_start);
+}
+
+int reader_copy(const struct reader *reader, uint64_t offset, void *buffer, size_t size)
+{
+    if (size == 0)
+        return 0;
+    if (range_fits(offset, size, reader->first.size))
+        return npy_image_read(&reader->first, offset, buffer, size);
+
+    uint64_t index, start;
+    int rc = reader_locate(reader, offset, &index, &start);
+    for (size_t done = 0; rc == 0 && done < size; index++) {
+        struct npy_image image = {0};
+        uint64_t at = offset + done - start;
+        rc = image_of(reader, index, &image);
+        if (rc == 0 && at >= image.size)
+            rc = error_set(EIO, "found an array that is shorter than its place in the file");
+        if (rc == 0) {
+            size_t step = min_u64(size - done, image.size - at);
+            rc = npy_image_read(&image, at, (char *)buffer + done, step);
+            done += step;
+            start += image.size;
+        }
+        npy_image_deinit(&image);
+    }
+    return rc;
+}
+
+/*
+ * A store's file can be verified before a reply from its mapping, but not after. So the end of an
+ * array is always copied, which verifies last: whoever reads that far has seen no mix.
+ */
+static bool may_point_into(const struct npy_image *image, uint64_t offset, size_t size)
+{
+    const npyfs_tensor *body = image->body;
+    if (size == 0 || !range_fits(offset, size, image->size) || !body->data || body->strides)
+        return false;
+    if (tensor_memory(body))
+        return true;
+    return body->input && size >= SMALLEST_MAPPED_READ && offset + size < image->size &&
+           input_verify(body->input) == 0;
+}
+
+int reader_point(const struct reader *reader, uint64_t offset, size_t size, void *scratch,
+                 struct iovec out_parts[2])
+{
+    const struct npy_image *image = &reader->first;
+    if (!may_point_into(image, offset, size)) {
+        out_parts[0] = (struct iovec){scratch, size};
+        out_parts[1] = (struct iovec){scratch, 0};
+        return reader_copy(reader, offset, scratch, size);
+    }
+    size_t in_header = min_u64(offset, image->header.size);
+    size_t from_header = min_u64(image->header.size - in_header, size);
+    out_parts[0] = (struct iovec){image->header.data + in_header, from_header};
+    out_parts[1] =
+        (struct iovec){(char *)image->body->data + (offset - in_header), size - from_header};
+    return 0;
+}

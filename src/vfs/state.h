@@ -1,0 +1,45 @@
+/*
+ * The state that the parts of the vfs share. Locks are taken in this order:
+ *
+ *   edit->lock   a draft's bytes; held across copies and commits
+ *   vfs->names   shared by commits; exclusive to move or remove a name, and to join a draft
+ *   vfs->lock    nodes, lists and flags; never held across a call into the provider
+ *
+ * Lookups and reads take only the last, so no writer holds them up.
+ */
+#ifndef VFS_STATE_H
+#define VFS_STATE_H
+
+#include "base/table.h"
+#include "vfs/journal.h"
+#include "vfs/vfs.h"
+
+#include <sys/queue.h>
+
+struct vfs {
+    struct vfs_config config;
+    struct journal journal;
+    pthread_rwlock_t names;
+
+    pthread_mutex_t lock;
+    pthread_cond_t released; /* an announced release has ended */
+    struct table nodes;
+    struct node *root;
+    LIST_HEAD(, edit) edits;
+    LIST_HEAD(, handle) handles;
+    LIST_HEAD(, handle) parked; /* opened, and waiting for their thread's second attempt */
+    /* Counts changes made through the mount, so that a listing knows when it is out of date. */
+    uint64_t changes;
+};
+
+static inline void vfs_lock(struct vfs *vfs)
+{
+    pthread_mutex_lock(&vfs->lock);
+}
+
+static inline void vfs_unlock(struct vfs *vfs)
+{
+    pthread_mutex_unlock(&vfs->lock);
+}
+
+#endif

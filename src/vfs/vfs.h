@@ -1,0 +1,162 @@
+/*
+ * A provider as a filesystem of NPY files, with the semantics of npyfs(7). The calls mirror the
+ * kernel's requests but use no FUSE type. Any thread may make any of them; each returns 0 or a
+ * negative errno value unless it says otherwise.
+ */
+#ifndef VFS_VFS_H
+#define VFS_VFS_H
+
+#include "source/recipe.h"
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/uio.h>
+
+struct vfs;
+
+/*
+ * What the kernel takes for an inode. A name has one for each version and each draft, so that no
+ * writer can change the size or the cached pages of a file that someone reads.
+ */
+struct node;
+
+struct handle;
+struct listing;
+
+/* What these point to must outlive the vfs. */
+struct vfs_config {
+    npyfs_provider *provider;
+    const struct recipe *recipe; /* NULL if the library could not open the same */
+    bool raw;
+    void (*log)(const char *line); /* also hears of each refusal; may be NULL */
+};
+
+struct caller {
+    pid_t thread; /* 0 for one in a PID namespace that we cannot see */
+    uid_t uid;
+    gid_t gid;
+};
+
+struct node_info {
+    struct node *node;
+    struct stat status;
+    /* How long the kernel may trust that the name means this node, and its status. */
+    double name_seconds;
+    double status_seconds;
+};
+
+int vfs_new(const struct vfs_config *config, struct vfs **out_vfs);
+
+/* With `closed`, the handles that remain were closed and are released; else their drafts are lost.
+ */
+void vfs_free(struct vfs *vfs, bool closed);
+
+/* Drops what waited in vain for a process. Call it again within a second or so if it returns true.
+ */
+bool vfs_tidy(struct vfs *vfs);
+
+int vfs_statfs(struct vfs *vfs, struct statvfs *out_status);
+
+/* Names. Each node given in a `struct node_info` has one more reference, for vfs_forget(). */
+
+struct node *vfs_root(struct vfs *vfs);
+int vfs_lookup(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
+               struct node_info *out_info);
+void vfs_forget(struct vfs *vfs, struct node *node, uint64_t count);
+
+int vfs_mkdir(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
+              mode_t mode, struct node_info *out_info);
+int vfs_rmdir(struct vfs *vfs, struct node *parent, const char *leaf);
+int vfs_unlink(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf);
+
+/* `flags` are renameat2()'s. */
+int vfs_rename(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
+               struct node *new_parent, const char *new_leaf, unsigned flags);
+
+/* Attributes. These take no reference. */
+
+int vfs_getattr(struct vfs *vfs, struct node *node, struct node_info *out_info);
+
+/* `set` has SET_ bits. */
+int vfs_setattr(struct vfs *vfs, struct node *node, unsigned set, const struct attributes *values);
+
+/* `handle` is NULL for truncate(2). */
+int vfs_truncate(struct vfs *vfs, const struct caller *caller, struct node *node,
+                 struct handle *handle, uint64_t size);
+
+/* These add the value, or the names with a NUL after each, to `out`. */
+int vfs_getxattr(struct vfs *vfs, struct node *node, const char *name, struct text *out);
+int vfs_listxattr(struct vfs *vfs, struct node *node, struct text *out);
+
+/* The answer to setting or removing an extended attribute. */
+int vfs_changexattr(const char *name);
+
+/* Folders. */
+
+/* Returns false if the entry did not fit. `info->node` is NULL if only type and number are given.
+ */
+typedef bool listing_fn(void *context, const char *leaf, const struct node_info *info,
+                        uint64_t next_position);
+
+int vfs_opendir(struct listing **out_listing);
+
+/* With `plus`, entries come with nodes where that saves a lookup. One thread at a time. */
+int vfs_readdir(struct vfs *vfs, const struct caller *caller, struct node *folder,
+                struct listing *listing, uint64_t position, bool plus, listing_fn *add,
+                void *context);
+void vfs_closedir(struct listing *listing);
+
+/* Files. */
+
+enum caching {
+    CACHE_KEEP,   /* the bytes never change, and are worth keeping in the page cache */
+    CACHE_AVOID,  /* they never change, but may well be read only once */
+    CACHE_UNSAFE, /* they change */
+    CACHE_NEVER,  /* they change, and nobody needs to map them */
+};
+
+struct opened {
+    struct handle *handle;
+    enum caching caching;
+    bool writes;
+};
+
+/*
+ * -ESTALE means that the open has succeeded, but on another node. The kernel then looks the name up
+ * again and repeats the open, once; the same thread gets that node and that handle.
+ */
+int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
+             struct opened *out_opened);
+int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
+               int flags, mode_t mode, struct node_info *out_info, struct opened *out_opened);
+
+/*
+ * Points `out_parts` at the bytes: in a mapping if possible, else in `scratch`, which holds `size`.
+ * Only the kernel may touch them, since a store's mapping faults once its file is cut short.
+ */
+int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size, void *scratch,
+             struct iovec out_parts[2]);
+
+enum write_mode {
+    WRITE_AT,
+    WRITE_APPEND, /* at the draft's end, which the kernel may not know */
+    WRITE_MAPPED, /* whole pages of a mapping, through whichever handle the kernel picked */
+};
+
+int vfs_write(struct vfs *vfs, struct handle *handle, enum write_mode mode, uint64_t offset,
+              const void *bytes, size_t size);
+
+/* fallocate(2) up to `end`, with its `mode`. */
+int vfs_reserve(struct vfs *vfs, struct handle *handle, int mode, uint64_t end);
+
+int vfs_flush(struct vfs *vfs, const struct caller *caller, struct handle *handle);
+int vfs_fsync(struct vfs *vfs, struct handle *handle);
+
+/*
+ * close(2) does not wait for the release, which may commit. So announce it before taking any later
+ * request: those that could tell the difference then wait for it. Announcing never blocks.
+ */
+void vfs_announce_release(struct vfs *vfs, struct handle *handle);
+void vfs_release(struct vfs *vfs, struct handle *handle);
+
+#endif
