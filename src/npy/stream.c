@@ -91,7 +91,7 @@ static int read_growing(FILE *stream, const struct layout *layout, npyfs_tensor 
     }
     if (rc == 0)
         rc = tensor_wrap(layout, data, NULL, NPYFS_TENSOR_WRITABLE, free, data, out_tensor);
-    if (rc < 0)
+    if (rc != 0)
         free(data);
     return rc;
 }

@@ -4,6 +4,7 @@
 #include "provider/name.h"
 #include "stores/format.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,24 +20,42 @@ static void name_by_stem(struct index_item *item, const char *path)
     item->name_size = dot && dot > item->name ? (size_t)(dot - item->name) : strlen(item->name);
 }
 
+/* Returns 1 if another array begins at `offset`, else 0. */
+static int array_follows(const struct input *input, uint64_t offset)
+{
+    uint8_t head[NPY_MAGIC_SIZE];
+    if (!range_fits(offset, sizeof head, input->size))
+        return 0;
+    int rc = input_read(input, offset, head, sizeof head);
+    return rc < 0 ? rc : probe_npy(head, sizeof head);
+}
+
 /* Adds the array at `*offset`, and steps over it. */
 static int add_array(struct index *index, struct input *input, size_t number, uint64_t *offset)
 {
+    char digits[24];
     struct layout layout;
+    struct index_item item = {.name = digits, .layout = &layout, .input = input};
+    item.name_size = (size_t)snprintf(digits, sizeof digits, "%zu", number);
+
     size_t header_size;
     int rc = npy_scan_input(input, *offset, input->size, &layout, &header_size);
+    if (rc == -EINVAL && number > 0) {
+        /* numpy.load passes over such bytes too. Where they end cannot be known. */
+        index_skip(index, item.name, item.name_size, "from byte %" PRIu64 " on: %s", *offset,
+                   npyfs_last_error());
+        *offset = input->size;
+        return 0;
+    }
     if (rc < 0)
         return number > 0 ? error_prefix(rc, "array %zu", number) : rc;
 
-    char digits[24];
-    struct index_item item = {.name = digits, .layout = &layout, .input = input};
     item.offset = *offset + header_size;
     *offset = item.offset + layout.bytes;
-    if (number == 0 && *offset == input->size)
+    int several = number > 0 ? 1 : array_follows(input, *offset);
+    if (several == 0)
         name_by_stem(&item, input->path);
-    else
-        item.name_size = (size_t)snprintf(digits, sizeof digits, "%zu", number);
-    rc = index_add(index, &item);
+    rc = several < 0 ? several : index_add(index, &item);
     dtype_release(layout.dtype);
     return rc;
 }

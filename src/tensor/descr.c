@@ -54,6 +54,11 @@ static int too_large(void)
                      TYPESTR_MAX_SIZE);
 }
 
+static int too_deep(void)
+{
+    return error_set(EINVAL, "found a dtype nested deeper than the limit of %d", DTYPE_MAX_DEPTH);
+}
+
 static int insert_run(struct descr *descr, size_t index, struct descr_run run)
 {
     int rc = grow(&descr->runs, &descr->run_capacity, descr->run_count + 1);
@@ -86,17 +91,18 @@ static int read_scalar(struct parser *parser, struct type *type)
     struct descr *descr = parser->descr;
     struct typestr scalar;
     int rc = literal_string(parser->literal, &parser->string);
-    if (rc == 0)
-        rc = typestr_parse(parser->string.data, parser->string.size, &scalar);
+    if (rc < 0)
+        return rc;
+    rc = typestr_parse(parser->string.data, parser->string.size, &scalar);
     if (rc < 0)
         return rc;
 
     type->size = scalar.size;
     type->form = scalar.kind == 'V' ? TYPE_VOID : TYPE_SCALAR;
-    /* NumPy could not load "<f1" again. */
+    /* NumPy could not load "<f1" again, so the field becomes a record that names the type. */
     if (scalar.kind == 'f' && scalar.size == 1) {
         text_add_string(&descr->text, dtype_of(DTYPE_FLOAT8_E5M2)->descr);
-        return 0;
+        return parser->depth < DTYPE_MAX_DEPTH ? 0 : too_deep();
     }
     bool split = descr->split_orders && scalar.order != '|';
     text_add_format(&descr->text, "'%c%c%s'", split ? '<' : scalar.order, scalar.kind, scalar.rest);
@@ -211,7 +217,7 @@ static int read_name(struct parser *parser, struct record *record)
     if (rc == 0)
         rc = literal_expect(literal, ',');
     text_add_string(text, titled ? "), " : ", ");
-    return rc < 0 ? rc : !pair && parser->string.size == 0;
+    return rc < 0 ? rc : !titled && parser->string.size == 0;
 }
 
 static void open_field(struct text *text, const struct record *record)
@@ -310,8 +316,7 @@ static int read_type(struct parser *parser, struct type *out_type)
     if (!is_record && !(parser->depth > 0 && literal_take(parser->literal, '(')))
         return read_scalar(parser, out_type);
     if (parser->depth == DTYPE_MAX_DEPTH)
-        return error_set(EINVAL, "found a dtype nested deeper than the limit of %d",
-                         DTYPE_MAX_DEPTH);
+        return too_deep();
     parser->depth++;
     int rc = is_record ? read_record(parser, out_type) : read_shaped_type(parser, out_type);
     parser->depth--;

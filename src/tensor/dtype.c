@@ -10,11 +10,11 @@
 
 #define ROW(id, big_endian, name, descr, items, bytes)                                             \
     [DTYPE_##id] = {DTYPE_##id, big_endian, name, descr, items, bytes}
+#define RECORD(name, code) "[('" name "', '|" code "')]"
 #define PLAIN(id, name, code, bytes) ROW(id, false, name, "'" code #bytes "'", 1, bytes)
 #define SWAPPED(id, code, bytes) ROW(id, true, code #bytes, "'" code #bytes "'", 1, bytes)
-#define BYTE(id, name, items) ROW(id, false, name, "[('" name "', '|u1')]", items, 1)
-#define BLOCK(id, name, items, bytes)                                                              \
-    ROW(id, false, name, "[('" name "', '|V" #bytes "')]", items, bytes)
+#define BYTE(id, name, items) ROW(id, false, name, RECORD(name, "u1"), items, 1)
+#define BLOCK(id, name, items, bytes) ROW(id, false, name, RECORD(name, "V" #bytes), items, bytes)
 
 static const struct dtype known[DTYPE_COUNT] = {
     PLAIN(BOOL, "bool", "|b", 1),
@@ -209,7 +209,7 @@ void dtype_release(const struct dtype *dtype)
         return;
     struct other_dtype *other = CONTAINER_OF(dtype, struct other_dtype, dtype);
     if (refs_drop(&other->refs))
-        free(other);
+        free(other); /* NOLINT(clang-analyzer-unix.Malloc): no static type is a DTYPE_OTHER */
 }
 
 bool dtype_equal(const struct dtype *a, const struct dtype *b)

@@ -89,7 +89,7 @@ uint64_t npyfs_tensor_version(const npyfs_tensor *tensor)
 }
 
 /* Threads may race to make the view. A lock would be simpler, but a fork could leave it held. */
-static int make_view(npyfs_tensor *tensor, struct tensor_view **out_view)
+static int make_view(npyfs_tensor *tensor)
 {
     const struct layout *layout = &tensor->layout;
     struct tensor_view *view = calloc(1, sizeof *view + layout->rank * sizeof *view->strides);
@@ -99,12 +99,10 @@ static int make_view(npyfs_tensor *tensor, struct tensor_view **out_view)
         layout_strides(layout, view->strides);
 
     int rc = tensor->data ? 0 : tensor_new(layout, &view->copy);
-    if (view->copy)
-        rc = npyfs_tensor_read(tensor, 0, view->copy->data, layout->bytes);
-    *out_view = NULL;
-    if (rc == 0 && atomic_compare_exchange_strong(&tensor->view, out_view, view))
-        *out_view = view;
-    else
+    if (view->copy && layout->bytes > 0)
+        rc = tensor->ops->read(tensor, 0, view->copy->data, layout->bytes);
+    struct tensor_view *none = NULL;
+    if (rc < 0 || !atomic_compare_exchange_strong(&tensor->view, &none, view))
         free_view(view);
     return rc;
 }
@@ -115,12 +113,12 @@ int npyfs_tensor_view(npyfs_tensor *tensor, npyfs_array *out_array)
     npyfs_array array = {layout->dtype->name, layout->rank, layout->shape, tensor->strides,
                          tensor->data};
     if (!tensor->data || (layout->fortran && !tensor->strides)) {
-        struct tensor_view *view = atomic_load(&tensor->view);
-        int rc = view ? 0 : make_view(tensor, &view);
+        int rc = atomic_load(&tensor->view) ? 0 : make_view(tensor);
         if (rc < 0) {
             *out_array = (npyfs_array){0};
             return rc;
         }
+        const struct tensor_view *view = atomic_load(&tensor->view);
         array.strides = layout->fortran ? view->strides : NULL;
         array.data = view->copy ? view->copy->data : tensor->data;
     }

@@ -162,7 +162,7 @@ START_TEST(an_image_reads_alike_in_any_pieces)
     npyfs_tensor_release(tensor);
     ck_assert_uint_eq(image.size, sizeof whole);
     assert_ok(npy_image_read(&image, 0, whole, sizeof whole));
-    ck_assert_mem_eq(whole + 128, ((float[]){1, 2, -1}), 12);
+    ck_assert_mem_eq(whole + 128, "\0\0\x80\x3f\0\0\0\x40\0\0\x80\xbf", 12);
 
     for (size_t offset = 120; offset <= sizeof whole; offset++) {
         for (size_t size = 0; offset + size <= sizeof whole; size++) {
@@ -293,10 +293,19 @@ START_TEST(saving_appends_widens_and_reports_failures)
 }
 END_TEST
 
+static char warning[1024];
+
+static void keep_warning(void *context, const char *message)
+{
+    (void)context;
+    snprintf(warning, sizeof warning, "%s", message);
+}
+
 static int open_store(struct text *file, npyfs_provider **out_provider)
 {
     fclose(open_stream(IN_FILE, file));
-    return npyfs_provider_open(unit_path("x.npy"), NULL, out_provider);
+    npyfs_options options = {.struct_size = sizeof options, .warn = keep_warning};
+    return npyfs_provider_open(unit_path("x.npy"), &options, out_provider);
 }
 
 static void assert_stored(npyfs_provider *store, const char *key, const char *expected)
@@ -336,8 +345,29 @@ START_TEST(a_store_says_what_is_wrong_with_it)
     add_header(&file, "'u1'", "(1,)");
     assert_fails(open_store(&file, &store), EIO, "found 0 bytes of data, expected 1");
     add_header(&file, "'u1'", "(0,)");
-    text_add_string(&file, "done\n");
-    assert_fails(open_store(&file, &store), EINVAL, "array 1: found text");
+    text_add_string(&file, NPY_MAGIC);
+    assert_fails(open_store(&file, &store), EIO, "array 1: cut short");
+}
+END_TEST
+
+START_TEST(what_follows_the_last_array_of_a_store_is_left_out)
+{
+    struct text file = {0};
+    npyfs_provider *store;
+    add_header(&file, "'S2'", "()");
+    text_add_string(&file, "ab and some text");
+    assert_ok(open_store(&file, &store));
+    assert_stored(store, "x", "ab");
+    ck_assert_ptr_nonnull(strstr(warning, "found text"));
+    npyfs_provider_release(store);
+
+    add_header(&file, "'S2'", "()");
+    text_add_string(&file, "cd");
+    add_header(&file, "'|O'", "()");
+    assert_ok(open_store(&file, &store));
+    assert_stored(store, "0", "cd");
+    ck_assert_ptr_nonnull(strstr(warning, "object dtype"));
+    npyfs_provider_release(store);
 }
 END_TEST
 
@@ -358,5 +388,6 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, saving_appends_widens_and_reports_failures);
     tcase_add_test(tests, a_store_names_one_array_by_its_stem_and_several_by_number);
     tcase_add_test(tests, a_store_says_what_is_wrong_with_it);
+    tcase_add_test(tests, what_follows_the_last_array_of_a_store_is_left_out);
     return "npy";
 }

@@ -136,7 +136,8 @@ START_TEST(a_broadcast_reads_beyond_4_gib)
     assert_ok(npyfs_tensor_wrap(&array, 0, NULL, NULL, &tensor));
     uint64_t last = npyfs_tensor_bytes(tensor) - sizeof found;
     assert_ok(npyfs_tensor_read(tensor, last, found, sizeof found));
-    ck_assert_mem_eq(found, ((int32_t[]){3, 1, 2, 3}), sizeof found);
+    ck_assert_int_eq(found[0], 3);
+    ck_assert(memcmp(found + 1, row, sizeof row) == 0);
     assert_fails(npyfs_tensor_read(tensor, last + 1, found, sizeof found), ERANGE, "16 bytes");
     npyfs_tensor_release(tensor);
 }
