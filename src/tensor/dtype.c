@@ -10,7 +10,7 @@
 
 #define ROW(id, big_endian, name, descr, items, bytes)                                             \
     [DTYPE_##id] = {DTYPE_##id, big_endian, name, descr, items, bytes}
-#define RECORD(name, code) "[('" name "', '|" code "')]"
+#define RECORD(name, code) "[('" name "', '|" code "')]" /* NOLINT(bugprone-macro-parentheses) */
 #define PLAIN(id, name, code, bytes) ROW(id, false, name, "'" code #bytes "'", 1, bytes)
 #define SWAPPED(id, code, bytes) ROW(id, true, code #bytes, "'" code #bytes "'", 1, bytes)
 #define BYTE(id, name, items) ROW(id, false, name, RECORD(name, "u1"), items, 1)
