@@ -39,8 +39,10 @@ void journal_add(struct journal *journal, const char *path, const char *reason)
 
     struct text line = {0};
     text_add(&line, stamp, stamp_size);
-    text_add_printable(&line, path);
-    text_add_string(&line, ": ");
+    if (path) {
+        text_add_printable(&line, path);
+        text_add_string(&line, ": ");
+    }
     text_add_printable(&line, reason);
     if (!line.failed && journal->log)
         journal->log(line.data + stamp_size);

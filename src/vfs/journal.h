@@ -14,9 +14,11 @@ struct journal {
     void (*log)(const char *line);
 };
 
+/* `log` also hears of each line, and may be NULL. */
 void journal_init(struct journal *journal, void (*log)(const char *line));
 void journal_deinit(struct journal *journal);
 
+/* `path` is NULL for a reason that says what it is about. */
 void journal_add(struct journal *journal, const char *path, const char *reason);
 
 struct journal_extent {

@@ -23,6 +23,7 @@ struct item {
 };
 
 struct listing {
+    LIST_ENTRY(listing) link;
     struct item *items;
     size_t count;
     size_t capacity;
@@ -37,22 +38,30 @@ enum {
     DOTS = 2
 };
 
-int vfs_opendir(struct listing **out_listing)
+int vfs_opendir(struct vfs *vfs, struct listing **out_listing)
 {
-    *out_listing = calloc(1, sizeof **out_listing);
-    return *out_listing ? 0 : error_no_memory();
+    struct listing *listing = *out_listing = calloc(1, sizeof *listing);
+    if (!listing)
+        return error_no_memory();
+    vfs_lock(vfs);
+    LIST_INSERT_HEAD(&vfs->listings, listing, link);
+    vfs_unlock(vfs);
+    return 0;
 }
 
 static void clear(struct listing *listing)
 {
-    free(listing->items);
+    listing->count = 0;
     text_deinit(&listing->leaves);
-    *listing = (struct listing){0};
 }
 
-void vfs_closedir(struct listing *listing)
+void vfs_closedir(struct vfs *vfs, struct listing *listing)
 {
+    vfs_lock(vfs);
+    LIST_REMOVE(listing, link);
+    vfs_unlock(vfs);
     clear(listing);
+    free(listing->items);
     free(listing);
 }
 

@@ -44,7 +44,7 @@ static struct entry entry_of_journal(struct vfs *vfs)
     /* A release that is under way, or a process that is gone, may have something to add. */
     edits_await(vfs, NULL, NULL);
     edits_expire(vfs, false);
-    struct journal_extent extent = journal_extent(&vfs->journal);
+    struct journal_extent extent = journal_extent(vfs->config.journal);
     vfs_lock(vfs);
     struct entry entry = {.attributes = vfs->root->entry.attributes,
                           .ctime_ns = extent.changed_ns,
@@ -135,7 +135,7 @@ void vfs_forget(struct vfs *vfs, struct node *node, uint64_t count)
     vfs_unlock(vfs);
 }
 
-int vfs_getattr(struct vfs *vfs, struct node *node, struct node_info *out_info)
+void vfs_getattr(struct vfs *vfs, struct node *node, struct node_info *out_info)
 {
     /* A file's node stands for one version. A folder keeps its last status if it has no new one. */
     struct entry entry;
@@ -150,7 +150,6 @@ int vfs_getattr(struct vfs *vfs, struct node *node, struct node_info *out_info)
         node->entry = entry;
     node_describe(node, out_info);
     vfs_unlock(vfs);
-    return 0;
 }
 
 struct attributes attributes_for_new(struct vfs *vfs, const struct caller *caller,

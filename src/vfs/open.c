@@ -282,7 +282,7 @@ int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, in
     if (rc < 0)
         return rc;
     if (node->kind == NODE_ERRORS)
-        handle->origin = journal_extent(&vfs->journal).origin;
+        handle->origin = journal_extent(vfs->config.journal).origin;
     hand_out(vfs, handle, out_opened);
     return 0;
 }
@@ -326,7 +326,8 @@ int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t siz
         rc = draft_read(draft, offset, scratch, out_parts[0].iov_len);
         pthread_mutex_unlock(&handle->edit->lock);
     } else if (handle->node->kind == NODE_ERRORS) {
-        out_parts[0].iov_len = journal_read(&vfs->journal, &handle->origin, offset, scratch, size);
+        out_parts[0].iov_len =
+            journal_read(vfs->config.journal, &handle->origin, offset, scratch, size);
     } else if (offset < handle->reader.size) {
         size = min_u64(size, handle->reader.size - offset);
         atomic_fetch_add_explicit(&handle->node->bytes_read, size, memory_order_relaxed);

@@ -90,7 +90,7 @@ int refuse(struct vfs *vfs, const struct node *node, const char *leaf, int rc)
     node_path(node, NULL, &path);
     vfs_unlock(vfs);
     add_leaf(&path, leaf);
-    journal_add(&vfs->journal, path.size > 0 ? path.data : ".", npyfs_last_error());
+    journal_add(vfs->config.journal, path.size > 0 ? path.data : ".", npyfs_last_error());
     text_deinit(&path);
     return rc;
 }

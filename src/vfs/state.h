@@ -11,14 +11,12 @@
 #define VFS_STATE_H
 
 #include "base/table.h"
-#include "vfs/journal.h"
 #include "vfs/vfs.h"
 
 #include <sys/queue.h>
 
 struct vfs {
     struct vfs_config config;
-    struct journal journal;
     pthread_rwlock_t names;
 
     pthread_mutex_t lock;
@@ -26,6 +24,7 @@ struct vfs {
     struct table nodes;
     struct node *root;
     LIST_HEAD(, edit) edits;
+    LIST_HEAD(, listing) listings;
     LIST_HEAD(, handle) handles;
     LIST_HEAD(, handle) parked; /* opened, and waiting for their thread's second attempt */
     /* Counts changes made through the mount, so that a listing knows when it is out of date. */

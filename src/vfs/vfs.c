@@ -19,7 +19,6 @@ int vfs_new(const struct vfs_config *config, struct vfs **out_vfs)
     if (!vfs)
         return error_no_memory();
     vfs->config = *config;
-    journal_init(&vfs->journal, config->log);
     pthread_mutex_init(&vfs->lock, NULL);
     pthread_cond_init(&vfs->released, NULL);
 
@@ -53,12 +52,13 @@ void vfs_free(struct vfs *vfs, bool closed)
     while (!LIST_EMPTY(&vfs->handles))
         vfs_release(vfs, LIST_FIRST(&vfs->handles));
     edits_expire(vfs, true);
+    while (!LIST_EMPTY(&vfs->listings))
+        vfs_closedir(vfs, LIST_FIRST(&vfs->listings));
 
     nodes_deinit(vfs);
     pthread_rwlock_destroy(&vfs->names);
     pthread_cond_destroy(&vfs->released);
     pthread_mutex_destroy(&vfs->lock);
-    journal_deinit(&vfs->journal);
     free(vfs);
 }
 

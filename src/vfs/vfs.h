@@ -7,6 +7,7 @@
 #define VFS_VFS_H
 
 #include "source/recipe.h"
+#include "vfs/journal.h"
 
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -27,8 +28,8 @@ struct listing;
 struct vfs_config {
     npyfs_provider *provider;
     const struct recipe *recipe; /* NULL if the library could not open the same */
+    struct journal *journal;
     bool raw;
-    void (*log)(const char *line); /* also hears of each refusal; may be NULL */
 };
 
 struct caller {
@@ -75,7 +76,7 @@ int vfs_rename(struct vfs *vfs, const struct caller *caller, struct node *parent
 
 /* Attributes. These take no reference. */
 
-int vfs_getattr(struct vfs *vfs, struct node *node, struct node_info *out_info);
+void vfs_getattr(struct vfs *vfs, struct node *node, struct node_info *out_info);
 
 /* `set` has SET_ bits. */
 int vfs_setattr(struct vfs *vfs, struct node *node, unsigned set, const struct attributes *values);
@@ -98,13 +99,13 @@ int vfs_changexattr(const char *name);
 typedef bool listing_fn(void *context, const char *leaf, const struct node_info *info,
                         uint64_t next_position);
 
-int vfs_opendir(struct listing **out_listing);
+int vfs_opendir(struct vfs *vfs, struct listing **out_listing);
 
 /* With `plus`, entries come with nodes where that saves a lookup. One thread at a time. */
 int vfs_readdir(struct vfs *vfs, const struct caller *caller, struct node *folder,
                 struct listing *listing, uint64_t position, bool plus, listing_fn *add,
                 void *context);
-void vfs_closedir(struct listing *listing);
+void vfs_closedir(struct vfs *vfs, struct listing *listing);
 
 /* Files. */
 

@@ -1,0 +1,210 @@
+/* npyfs mount: opens the sources, mounts, goes to the background and serves. */
+#include "cli/command.h"
+#include "cli/mount_plan.h"
+#include "cli/mount_point.h"
+#include "cli/mount_temporary.h"
+#include "fuse/server.h"
+#include "provider/name.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <syslog.h>
+#include <unistd.h>
+
+struct mount {
+    struct mount_options options;
+    struct mount_plan plan;
+    char *mountpoint;
+    int claim;
+    int ready; /* the pipe to the waiting parent; -1 in the foreground */
+    struct temporary temporary;
+    struct journal journal;
+    npyfs_provider *provider;
+    struct vfs *vfs;
+    struct server *server;
+};
+
+static atomic_bool in_background;
+
+static void say(const char *line)
+{
+    if (in_background)
+        syslog(LOG_WARNING, "%s", line);
+    else
+        complain("%s", line);
+}
+
+static void on_warning(void *context, const char *message)
+{
+    journal_add(context, NULL, message);
+}
+
+/* An arena is reopened by path now and then, which would lead the daemon into its own mount. */
+static int check_not_hidden(const char *arena, const char *mountpoint)
+{
+    if (arena && path_within(arena, mountpoint))
+        return error_set(ELOOP, "found the arena %s inside the mount point, expected it elsewhere",
+                         arena);
+    return 0;
+}
+
+static int open_sources(struct mount *mount)
+{
+    struct recipe *recipe = &mount->plan.recipe;
+    if (!recipe->arena && recipe->store_count == 0) {
+        int rc = temporary_init(&mount->temporary);
+        if (rc < 0)
+            return rc;
+        recipe->arena = mount->temporary.path;
+    }
+    npyfs_options options = {
+        .struct_size = sizeof options,
+        .flags = mount->options.no_sync || mount->temporary.path ? NPYFS_OPEN_NO_SYNC : 0,
+        .capacity = mount->options.size,
+        .warn = on_warning,
+        .warn_context = &mount->journal,
+    };
+    int rc = check_not_hidden(recipe->arena, mount->mountpoint);
+    if (rc == 0)
+        rc = check_not_hidden(recipe->overlay, mount->mountpoint);
+    if (rc == 0)
+        rc = recipe_open(recipe, &options, &mount->provider);
+    if (rc < 0)
+        return rc;
+    struct vfs_config config = {mount->provider, recipe, &mount->journal, mount->options.raw};
+    return vfs_new(&config, &mount->vfs);
+}
+
+/* What the mount table shows. */
+static const char *source_name(const struct mount *mount)
+{
+    const struct recipe *recipe = &mount->plan.recipe;
+    if (mount->temporary.path)
+        return "none";
+    return recipe->arena ? recipe->arena : recipe->stores[0].path;
+}
+
+static int leave_terminal(struct mount *mount)
+{
+    int null = open("/dev/null", O_RDWR);
+    if (null < 0 || setsid() < 0 || chdir("/") < 0)
+        return error_from_errno("cannot go to the background");
+    openlog("npyfs", LOG_PID, LOG_DAEMON);
+    in_background = true;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(null, fd);
+    close(null);
+    int rc = file_write(mount->ready, "", 1);
+    close(mount->ready);
+    return rc;
+}
+
+/* Each shard of a store and each draft with a spill takes a descriptor. */
+static void raise_file_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static int serve(struct mount *mount)
+{
+    server_block_signals();
+    raise_file_limit();
+    int rc = open_sources(mount);
+    if (rc == 0) {
+        struct server_config config = {
+            .source = source_name(mount),
+            .options = mount->options.for_fuse.data,
+            .read_only = mount->options.read_only || !mount->provider->ops->commit,
+            .max_threads = (unsigned)mount->options.max_threads,
+            .no_direct = mount->options.no_direct,
+            .log = say,
+        };
+        rc = server_mount(&config, mount->mountpoint, &mount->server);
+    }
+    if (rc == 0 && mount->ready >= 0)
+        rc = leave_terminal(mount);
+    if (rc == 0)
+        rc = server_run(mount->server, mount->vfs, mount->provider);
+    if (rc < 0)
+        say(npyfs_last_error());
+
+    server_free(mount->server);
+    vfs_free(mount->vfs, rc == 1);
+    npyfs_provider_release(mount->provider);
+    temporary_deinit(&mount->temporary);
+    return rc < 0 ? STATUS_FAILED : STATUS_DONE;
+}
+
+/* The daemon gives its own reasons while it still has the terminal. */
+static int await_daemon(const struct mount *mount, pid_t daemon, int ready)
+{
+    char byte;
+    struct stat status;
+    if (read(ready, &byte, 1) == 1)
+        return stat(mount->mountpoint, &status) == 0 || errno == EACCES
+                   ? STATUS_DONE
+                   : conclude(error_from_errno("the mount %s does not answer", mount->mountpoint));
+    int ending = 0;
+    if (waitpid(daemon, &ending, 0) == daemon && WIFSIGNALED(ending))
+        complain("the daemon died before it had mounted: %s", strsignal(WTERMSIG(ending)));
+    return STATUS_FAILED;
+}
+
+static int serve_in_background(struct mount *mount)
+{
+    int ends[2];
+    pid_t daemon = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (daemon < 0)
+        return conclude(error_from_errno("cannot start the daemon"));
+    if (daemon == 0) {
+        close(ends[0]);
+        mount->ready = ends[1];
+        return serve(mount);
+    }
+    close(ends[1]);
+    int status = await_daemon(mount, daemon, ends[0]);
+    close(ends[0]);
+    return status;
+}
+
+static int prepare_and_serve(struct mount *mount)
+{
+    int rc = text_status(&mount->options.for_fuse);
+    if (rc == 0)
+        rc = server_check_options(mount->options.for_fuse.data);
+    if (rc == 0)
+        rc = mount_plan_init(&mount->plan, &mount->options);
+    if (rc == -EINVAL)
+        return complain_of_usage("mount", "%s", npyfs_last_error());
+    if (rc == 0)
+        rc = mount_point_resolve(mount->options.mountpoint, &mount->mountpoint);
+    if (rc == 0)
+        rc = mount->claim = mount_point_claim(mount->mountpoint, mount->options.nonempty);
+    if (rc < 0)
+        return complain_of_error();
+    return mount->options.foreground ? serve(mount) : serve_in_background(mount);
+}
+
+int command_mount(int argc, char **argv)
+{
+    struct mount mount = {.claim = -1, .ready = -1};
+    journal_init(&mount.journal, say);
+    int status;
+    if (mount_options_parse(argc, argv, &mount.options, &status))
+        status = prepare_and_serve(&mount);
+
+    if (mount.claim >= 0)
+        close(mount.claim);
+    free(mount.mountpoint);
+    mount_plan_deinit(&mount.plan);
+    text_deinit(&mount.options.for_fuse);
+    journal_deinit(&mount.journal);
+    return status;
+}

@@ -1,0 +1,126 @@
+/* The callbacks for open files. Each decodes, calls the vfs and replies once. */
+#include "fuse/loop.h"
+
+#include "base/util.h"
+
+#include <fcntl.h>
+
+static void encode_opened(fuse_req_t request, const struct opened *opened,
+                          struct fuse_file_info *file)
+{
+    const struct server *server = fuse_req_userdata(request);
+    file->fh = (uintptr_t)opened->handle;
+    file->direct_io = opened->caching == CACHE_NEVER ||
+                      (opened->caching != CACHE_KEEP && server->direct_mappable);
+    file->keep_cache = opened->caching == CACHE_KEEP || opened->caching == CACHE_AVOID;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
+    file->noflush = !opened->writes;
+#endif
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    struct vfs *vfs = vfs_of(request);
+    struct caller caller = caller_of(request);
+    struct opened opened;
+    int rc = vfs_open(vfs, &caller, node_of(request, id), file->flags, &opened);
+    if (rc < 0) {
+        fuse_reply_err(request, -rc);
+        return;
+    }
+    encode_opened(request, &opened, file);
+    if (fuse_reply_open(request, file) < 0)
+        vfs_release(vfs, opened.handle);
+}
+
+static void on_create(fuse_req_t request, fuse_ino_t parent, const char *leaf, mode_t mode,
+                      struct fuse_file_info *file)
+{
+    struct vfs *vfs = vfs_of(request);
+    struct caller caller = caller_of(request);
+    struct node_info info;
+    struct opened opened;
+    int rc =
+        vfs_create(vfs, &caller, node_of(request, parent), leaf, file->flags, mode, &info, &opened);
+    if (rc < 0) {
+        fuse_reply_err(request, -rc);
+        return;
+    }
+    encode_opened(request, &opened, file);
+    struct fuse_entry_param entry = entry_of(&info);
+    if (fuse_reply_create(request, &entry, file) < 0) {
+        vfs_release(vfs, opened.handle);
+        vfs_forget(vfs, info.node, 1);
+    }
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                    struct fuse_file_info *file)
+{
+    (void)id;
+    struct iovec parts[2];
+    void *scratch = loop_scratch(size);
+    int rc = !scratch ? -ENOMEM
+                      : vfs_read(vfs_of(request), address_of(file->fh), (uint64_t)offset, size,
+                                 scratch, parts);
+    if (rc < 0)
+        fuse_reply_err(request, -rc);
+    else
+        fuse_reply_iov(request, parts, COUNT_OF(parts));
+}
+
+static void on_write(fuse_req_t request, fuse_ino_t id, const char *bytes, size_t size,
+                     off_t offset, struct fuse_file_info *file)
+{
+    (void)id;
+    enum write_mode mode = file->writepage          ? WRITE_MAPPED
+                           : file->flags & O_APPEND ? WRITE_APPEND
+                                                    : WRITE_AT;
+    int rc = vfs_write(vfs_of(request), address_of(file->fh), mode, (uint64_t)offset, bytes, size);
+    if (rc < 0)
+        fuse_reply_err(request, -rc);
+    else
+        fuse_reply_write(request, size);
+}
+
+static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offset, off_t size,
+                         struct fuse_file_info *file)
+{
+    (void)id;
+    fuse_reply_err(request, -vfs_reserve(vfs_of(request), address_of(file->fh), mode,
+                                         (uint64_t)offset + (uint64_t)size));
+}
+
+static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)id;
+    struct caller caller = caller_of(request);
+    fuse_reply_err(request, -vfs_flush(vfs_of(request), &caller, address_of(file->fh)));
+}
+
+static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *file)
+{
+    (void)id, (void)data_only;
+    fuse_reply_err(request, -vfs_fsync(vfs_of(request), address_of(file->fh)));
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)id;
+    vfs_announce_release(vfs_of(request), address_of(file->fh));
+    loop_step_down();
+    vfs_release(vfs_of(request), address_of(file->fh));
+    fuse_reply_err(request, 0);
+}
+
+void ops_add_files(struct fuse_lowlevel_ops *ops)
+{
+    ops->open = on_open;
+    ops->create = on_create;
+    ops->read = on_read;
+    ops->write = on_write;
+    ops->fallocate = on_fallocate;
+    ops->flush = on_flush;
+    ops->fsync = on_fsync;
+    ops->release = on_release;
+}

@@ -1,0 +1,241 @@
+#include "fuse/loop.h"
+
+#include "base/clock.h"
+#include "base/util.h"
+
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+/* A client's next request usually comes within this, and sleeping would double its round trip. */
+#define SPIN_NS 100000
+
+/* A transfer of this size takes longer than waking a follower does. */
+#define BULK_SIZE (64 * KIB)
+
+struct loop {
+    struct fuse_session *session;
+    int device;
+    int alarm;   /* wakes the watcher */
+    int stopper; /* wakes the leader */
+    int64_t spin_ns;
+
+    pthread_mutex_t lock;
+    pthread_cond_t vacancy;
+    bool led;
+    bool resting; /* the leader sleeps */
+    bool watched;
+    uint64_t taken;
+    uint64_t taken_at_watch;
+    bool ended;
+    int result;
+    unsigned followers;
+    unsigned thread_count;
+    unsigned max_threads;
+    pthread_t threads[];
+};
+
+static _Thread_local struct {
+    struct loop *led;
+    void *scratch;
+    size_t scratch_size;
+} self;
+
+static void *work(void *context);
+
+static void call_follower_locked(struct loop *loop)
+{
+    if (loop->followers > 0)
+        pthread_cond_signal(&loop->vacancy);
+    else if (!loop->ended && loop->thread_count < loop->max_threads &&
+             pthread_create(&loop->threads[loop->thread_count], NULL, work, loop) == 0)
+        loop->thread_count++;
+}
+
+static void end_locked(struct loop *loop, int result)
+{
+    if (!loop->ended)
+        loop->result = result;
+    loop->ended = true;
+    pthread_cond_broadcast(&loop->vacancy);
+    eventfd_write(loop->alarm, 1);
+    eventfd_write(loop->stopper, 1);
+}
+
+static void step_down(bool call_follower)
+{
+    struct loop *loop = self.led;
+    self.led = NULL;
+    pthread_mutex_lock(&loop->lock);
+    loop->led = false;
+    loop->taken++;
+    if (call_follower)
+        call_follower_locked(loop);
+    if (!loop->watched)
+        eventfd_write(loop->alarm, 1);
+    loop->watched = true;
+    pthread_mutex_unlock(&loop->lock);
+}
+
+void loop_step_down(void)
+{
+    if (self.led)
+        step_down(false);
+}
+
+void *loop_scratch(size_t size)
+{
+    if (size > self.scratch_size || !self.scratch) {
+        free(self.scratch);
+        self.scratch_size = align_up(size + 1, 4 * KIB);
+        self.scratch = aligned_alloc(4 * KIB, self.scratch_size);
+    }
+    return self.scratch;
+}
+
+static void set_resting(struct loop *loop, bool resting)
+{
+    pthread_mutex_lock(&loop->lock);
+    loop->resting = resting;
+    pthread_mutex_unlock(&loop->lock);
+}
+
+/* Returns the size of a request, 0 once the mount is gone, or an error: -ECANCELED if stopped. */
+static int receive(struct loop *loop, struct fuse_buf *buffer)
+{
+    for (int64_t since = clock_now(CLOCK_MONOTONIC);;) {
+        int rc = fuse_session_receive_buf(loop->session, buffer);
+        if (rc != -EAGAIN && rc != -EINTR)
+            return rc;
+        if (clock_now(CLOCK_MONOTONIC) - since < loop->spin_ns) {
+            sched_yield();
+            continue;
+        }
+        struct pollfd events[] = {{loop->device, POLLIN, 0}, {loop->stopper, POLLIN, 0}};
+        set_resting(loop, true);
+        poll(events, COUNT_OF(events), -1);
+        set_resting(loop, false);
+        if (events[1].revents)
+            return -ECANCELED;
+    }
+}
+
+static bool is_bulk(const struct fuse_in_header *header)
+{
+    if (header->opcode == FUSE_READ)
+        return ((const struct fuse_read_in *)(header + 1))->size >= BULK_SIZE;
+    return header->len >= BULK_SIZE;
+}
+
+static void serve(struct loop *loop, struct fuse_buf *buffer)
+{
+    const struct fuse_in_header *header = buffer->mem;
+    self.led = loop;
+    if (header->opcode != FUSE_RELEASE)
+        step_down(is_bulk(header) && poll(&(struct pollfd){loop->device, POLLIN, 0}, 1, 0) > 0);
+    fuse_session_process_buf(loop->session, buffer);
+    loop_step_down();
+}
+
+static void *work(void *context)
+{
+    struct loop *loop = context;
+    struct fuse_buf buffer = {0};
+    pthread_mutex_lock(&loop->lock);
+    while (!loop->ended) {
+        if (loop->led) {
+            loop->followers++;
+            pthread_cond_wait(&loop->vacancy, &loop->lock);
+            loop->followers--;
+            continue;
+        }
+        loop->led = true;
+        pthread_mutex_unlock(&loop->lock);
+        int rc = receive(loop, &buffer);
+        if (rc > 0)
+            serve(loop, &buffer);
+        pthread_mutex_lock(&loop->lock);
+        if (rc <= 0)
+            end_locked(loop, rc == 0 ? 1 : rc);
+    }
+    pthread_mutex_unlock(&loop->lock);
+    free(buffer.mem);
+    free(self.scratch);
+    return NULL;
+}
+
+static bool has_several_processors(void)
+{
+    cpu_set_t set;
+    return sched_getaffinity(0, sizeof set, &set) != 0 || CPU_COUNT(&set) > 1;
+}
+
+int loop_start(struct fuse_session *session, unsigned max_threads, struct loop **out_loop)
+{
+    struct loop *loop = *out_loop = calloc(1, sizeof *loop + max_threads * sizeof(pthread_t));
+    if (!loop)
+        return error_no_memory();
+    loop->session = session;
+    loop->device = fuse_session_fd(session);
+    loop->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    loop->stopper = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    loop->spin_ns = has_several_processors() ? SPIN_NS : 0;
+    loop->max_threads = max_threads;
+    pthread_mutex_init(&loop->lock, NULL);
+    pthread_cond_init(&loop->vacancy, NULL);
+
+    pthread_mutex_lock(&loop->lock);
+    if (loop->alarm >= 0 && loop->stopper >= 0 && fcntl(loop->device, F_SETFL, O_NONBLOCK) == 0)
+        call_follower_locked(loop);
+    int rc = loop->thread_count > 0 ? 0 : error_from_errno("cannot start serving");
+    pthread_mutex_unlock(&loop->lock);
+    if (rc < 0) {
+        loop_stop(loop);
+        *out_loop = NULL;
+    }
+    return rc;
+}
+
+int loop_stop(struct loop *loop)
+{
+    pthread_mutex_lock(&loop->lock);
+    end_locked(loop, 0);
+    pthread_mutex_unlock(&loop->lock);
+    for (unsigned i = 0; i < loop->thread_count; i++)
+        pthread_join(loop->threads[i], NULL);
+
+    int result = loop->result;
+    close(loop->alarm);
+    close(loop->stopper);
+    pthread_cond_destroy(&loop->vacancy);
+    pthread_mutex_destroy(&loop->lock);
+    free(loop);
+    return result < 0 ? error_set(-result, "cannot read /dev/fuse: %s", strerror(-result)) : result;
+}
+
+int loop_alarm(const struct loop *loop)
+{
+    return loop->alarm;
+}
+
+enum loop_state loop_watch(struct loop *loop)
+{
+    eventfd_t alarms;
+    eventfd_read(loop->alarm, &alarms);
+    pthread_mutex_lock(&loop->lock);
+    bool stalled = loop->taken == loop->taken_at_watch;
+    loop->taken_at_watch = loop->taken;
+    if (stalled && !loop->led)
+        call_follower_locked(loop);
+    /* Idle only once no request is under way: its end may leave something to tidy. */
+    loop->watched = !(stalled && loop->resting && loop->followers + 1 == loop->thread_count);
+    enum loop_state state = loop->ended ? LOOP_ENDED : loop->watched ? LOOP_BUSY : LOOP_IDLE;
+    pthread_mutex_unlock(&loop->lock);
+    return state;
+}

@@ -1,0 +1,41 @@
+/*
+ * The threads that take requests from the kernel.
+ *
+ * One thread at a time, the leader, reads a request. So requests are taken in order, which lets a
+ * release be announced before any later request looks. The leader then steps down and handles its
+ * request, but wakes nobody: most take microseconds, and it is back before a follower could be.
+ * Followers are called when bulk transfers queue up, and by loop_watch() when a request drags on.
+ */
+#ifndef FUSE_LOOP_H
+#define FUSE_LOOP_H
+
+#include "fuse/session.h"
+
+struct loop;
+
+int loop_start(struct fuse_session *session, unsigned max_threads, struct loop **out_loop);
+
+/* Waits for the requests under way. Returns 1 if the mount was taken away, 0 if not, or an error.
+ */
+int loop_stop(struct loop *loop);
+
+/* Becomes readable when loop_watch() is due sooner than it said. */
+int loop_alarm(const struct loop *loop);
+
+enum loop_state {
+    LOOP_BUSY, /* watch again in LOOP_WATCH_MS */
+    LOOP_IDLE,
+    LOOP_ENDED,
+};
+
+#define LOOP_WATCH_MS 2
+
+enum loop_state loop_watch(struct loop *loop);
+
+/* For callbacks. That of RELEASE is entered as the leader, and has to step down itself. */
+void loop_step_down(void);
+
+/* Memory of this thread's, until it takes its next request; or NULL. */
+void *loop_scratch(size_t size);
+
+#endif
