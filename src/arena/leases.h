@@ -1,0 +1,99 @@
+/*
+ * Leases: which process still uses which object. The lease file has a row of bits for each object,
+ * and each handle that leases owns one column, its slot. A lock on the slot's byte proves that the
+ * owner lives, so the leases of the dead lapse by themselves. Thread-safe.
+ */
+#ifndef ARENA_LEASES_H
+#define ARENA_LEASES_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define LEASES_SLOTS 1024
+#define LEASES_WORDS (LEASES_SLOTS / 64)
+#define LEASES_MAX_OBJECTS (1u << 23)
+
+enum gate_kind {
+    GATE_WRITE, /* the writer lock */
+    GATE_FILL,  /* held while a commit fills shared tensors, so that two never mix */
+    GATE_COUNT
+};
+
+/* The start of the lease file. Any content is valid, and none matters once all users are gone. */
+struct board {
+    /* Changes with each write transaction; odd while one is open, or was left in doubt. */
+    _Atomic uint32_t writes;
+    /* Counts sweeps: a reader that saw none begin needs no second look. */
+    _Atomic uint32_t sweeps;
+    /* Counts leases being copied to a child, which a probe could otherwise miss in both slots. */
+    _Atomic uint32_t forks;
+    struct {
+        _Atomic uint32_t exits;
+        _Atomic uint32_t holder; /* a process id, for messages alone */
+    } gates[GATE_COUNT];
+    /* For each slot, a bound on the objects whose bits it may have set. */
+    _Atomic uint32_t reach[LEASES_SLOTS];
+};
+
+struct slot {
+    int fd; /* holds the lock; -1 while there is no slot */
+    uint32_t index;
+};
+
+struct leases {
+    int folder; /* borrowed */
+    int fd;     /* borrowed; mapped, so it never holds a lock: the mapping would keep that alive */
+    struct board *board;
+
+    pthread_mutex_t mutex; /* guards the rest */
+    struct slot slot;
+    struct slot child; /* during a fork */
+    /* A fork found no slot for the child, so the two share one and neither may clear a bit. */
+    bool entangled;
+    uint32_t *counts; /* by object */
+    size_t count_capacity;
+    size_t held;
+};
+
+/* Deinit accepts leases whose init failed. */
+int leases_init(struct leases *leases, int folder, int fd);
+void leases_deinit(struct leases *leases);
+
+/* -EIO unless the file has the board and the rows up to `object`. Call before touching either. */
+int leases_verify(const struct leases *leases, uint64_t object);
+
+/* Makes the rows up to `object`, with their pages: taking a lease never needs space. */
+int leases_extend(const struct leases *leases, uint64_t object);
+
+/* The same at open: a file that was cut short is made whole if nobody can have lost a lease. */
+int leases_repair(const struct leases *leases, uint64_t object);
+
+/* Leases nest. One protects an object only if it was taken before the object was last looked up. */
+int leases_take(struct leases *leases, uint64_t object);
+/* True if that was this handle's last. Object 0 stands for none. */
+bool leases_drop(struct leases *leases, uint64_t object);
+
+/* What a series of probes has learnt about the slots. Starts as {0}. */
+struct probe {
+    uint32_t forks;
+    uint64_t known[LEASES_WORDS];
+    uint64_t alive[LEASES_WORDS];
+};
+
+/* Whether a live process leases an object whose row is verified. */
+bool leases_probe(const struct leases *leases, struct probe *probe, uint64_t object);
+
+/* A new description of the file, for locks; or -1 with errno set. */
+int leases_reopen(const struct leases *leases);
+
+/* Locks, with F_WRLCK or F_UNLCK, the byte that stands for a gate. Never waits. */
+int leases_lock_gate(int fd, enum gate_kind gate, short type);
+bool leases_gate_is_locked(const struct leases *leases, enum gate_kind gate);
+
+/* The child gets a slot of its own with the same leases. */
+void leases_before_fork(struct leases *leases);
+void leases_after_fork(struct leases *leases, bool child);
+
+#endif

@@ -1,0 +1,26 @@
+/*
+ * Snapshots. One is a commit number and a copy of each shared tensor. It is an object, which its
+ * name refers to and its readers lease: so a dropped one lasts while it is open, and a freeze is
+ * one that never had a name.
+ */
+#ifndef ARENA_SNAPSHOT_H
+#define ARENA_SNAPSHOT_H
+
+#include "arena/writer.h"
+
+int arena_freeze(npyfs_provider *provider, npyfs_provider **out_frozen);
+int arena_snapshot_make(npyfs_provider *provider, const char *name);
+int arena_snapshot_drop(npyfs_provider *provider, const char *name);
+int arena_snapshot_open(npyfs_provider *provider, const char *name, npyfs_provider **out_frozen);
+int arena_snapshot_list(npyfs_provider *provider, const char *name, entry_fn *visit, void *context);
+
+/* -ENOENT if there is none of that name. */
+int snapshot_find(struct catalog *catalog, const char *name, struct snapshot *out_snapshot);
+
+/* Records the present state under `name`. With NULL, the caller gets a lease on it instead. */
+int snapshot_take(npyfs_arena *arena, const char *name, struct snapshot *out_snapshot);
+
+/* If the object that is being freed is a snapshot, lets go of all that only it could see. */
+int snapshot_forget(struct writer *writer, uint64_t object);
+
+#endif
