@@ -19,7 +19,7 @@
 enum {
     PATH_SETTLED = 1 << 0, /* it is taken, by now or by this plan, or the store has none */
     PATH_TAKING = 1 << 1,  /* by this plan */
-    PATH_CHANGED = 1 << 2, /* one of the caller's changes has put or removed its file */
+    PATH_CHANGED = 1 << 2, /* one of the caller's changes has replaced or removed its file */
 };
 
 /* What a change that the plan made up points to. */
@@ -295,7 +295,7 @@ static int plan_rename(struct plan *plan, struct change *change, bool first)
     if (rc == 0 && first && !plan->renamed && !exchange && !path_is_tensor(change->path))
         rc = rewrite_first(plan, change, change->target);
     plan->renamed = true;
-    return rc;
+    return rc < 0 ? rc : note(plan, change->target, PATH_CHANGED);
 }
 
 static int plan_change(struct plan *plan, struct change *change)
