@@ -24,7 +24,13 @@ FUSE_LIBS = $(shell $(PKG_CONFIG) --libs fuse3)
 objects = $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard $(1:%=src/%/*.c) $(1:%=src/%/*/*.c))))
 LIB_OBJECTS := $(call objects,base tensor npy provider arena stores source)
 CORE_OBJECTS := $(LIB_OBJECTS) $(call objects,export vfs)
-PROGRAM_OBJECTS := $(call objects,fuse cli)
+# WITHOUT_FUSE=1 builds a program that has every command but the mount.
+ifdef WITHOUT_FUSE
+PROGRAM_OBJECTS := $(filter-out %/mount.o,$(call objects,cli))
+FUSE_LIBS :=
+else
+PROGRAM_OBJECTS := $(filter-out %/without_fuse.o,$(call objects,fuse cli))
+endif
 
 .PHONY: all clean
 .DELETE_ON_ERROR:
