@@ -24,7 +24,7 @@ struct placement {
 struct shard_list {
     struct index *index;
     const struct input *input;
-    bool has_map;
+    bool has_map, has_metadata;
     struct placement *placements;
     size_t count, capacity;
     struct text pool;
@@ -63,13 +63,6 @@ static int read_placement(void *context, struct walk *walk, const char *key, siz
     return rc;
 }
 
-static int read_metadata_member(void *context, struct walk *walk, const char *key, size_t key_size)
-{
-    json_t *value;
-    int rc = walk_value(walk, &value);
-    return rc < 0 ? rc : add_json_member(context, key, key_size, value);
-}
-
 static int read_member(void *context, struct walk *walk, const char *key, size_t key_size)
 {
     struct shard_list *list = context;
@@ -78,12 +71,16 @@ static int read_member(void *context, struct walk *walk, const char *key, size_t
         list->has_map = true;
         return walk_object(walk, read_placement, list);
     }
-    if (plain_key && strcmp(key, "metadata") == 0 && walk_peek(walk) == '{')
-        return walk_object(walk, read_metadata_member, index_metadata(list->index));
 
-    json_t *ignored;
-    int rc = walk_value(walk, &ignored);
-    json_decref(ignored);
+    /* Only one value is kept, so the limit on a value also bounds the memory that it takes. */
+    json_t *value;
+    int rc = walk_value(walk, &value);
+    if (plain_key && strcmp(key, "metadata") == 0 && json_is_object(value) && !list->has_metadata) {
+        list->has_metadata = true;
+        if (json_object_update_missing(index_metadata(list->index), value) < 0)
+            rc = error_no_memory();
+    }
+    json_decref(value);
     return rc;
 }
 
