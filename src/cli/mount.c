@@ -1,4 +1,5 @@
 /* npyfs mount: opens the sources, mounts, goes to the background and serves. */
+#include "base/util.h"
 #include "cli/command.h"
 #include "cli/mount_plan.h"
 #include "cli/mount_point.h"
@@ -42,12 +43,27 @@ static void on_warning(void *context, const char *message)
     journal_add(context, NULL, message);
 }
 
-/* An arena is reopened by path now and then, which would lead the daemon into its own mount. */
-static int check_not_hidden(const char *arena, const char *mountpoint)
+/* The daemon opens an arena's files by path, and a single thread cannot answer itself. */
+static int check_overlap(const struct mount *mount)
 {
-    if (arena && path_within(arena, mountpoint))
-        return error_set(ELOOP, "found the arena %s inside the mount point, expected it elsewhere",
-                         arena);
+    const struct recipe *recipe = &mount->plan.recipe;
+    const char *arenas[] = {recipe->arena, recipe->overlay};
+    for (size_t i = 0; i < COUNT_OF(arenas); i++)
+        if (arenas[i] && path_within(arenas[i], mount->mountpoint))
+            return error_set(ELOOP,
+                             "found the arena %s under the mount point, expected it elsewhere",
+                             arenas[i]);
+    for (size_t i = 0; mount->options.max_threads == 1 && i < recipe->store_count; i++) {
+        char *path = realpath(recipe->stores[i].path, NULL);
+        bool overlaps =
+            path && (path_within(path, mount->mountpoint) || path_within(mount->mountpoint, path));
+        free(path);
+        if (overlaps)
+            return error_set(ELOOP,
+                             "%s and the mount point overlap, which needs more than one thread; "
+                             "leave out -s",
+                             recipe->stores[i].path);
+    }
     return 0;
 }
 
@@ -67,9 +83,7 @@ static int open_sources(struct mount *mount)
         .warn = on_warning,
         .warn_context = &mount->journal,
     };
-    int rc = check_not_hidden(recipe->arena, mount->mountpoint);
-    if (rc == 0)
-        rc = check_not_hidden(recipe->overlay, mount->mountpoint);
+    int rc = check_overlap(mount);
     if (rc == 0)
         rc = recipe_open(recipe, &options, &mount->provider);
     if (rc < 0)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "vfs/process.h"
 
 #include <fcntl.h>
 #include <linux/fuse.h>
@@ -21,6 +22,7 @@
 
 struct loop {
     struct fuse_session *session;
+    pid_t process;
     int device;
     int alarm;   /* wakes the watcher */
     int stopper; /* wakes the leader */
@@ -133,13 +135,29 @@ static bool is_bulk(const struct fuse_in_header *header)
     return header->len >= BULK_SIZE;
 }
 
+/*
+ * The mount may hide a source, or lie in a source's folder. Looking at that source then leads back
+ * here, and an answer would need the very lock that the asker holds.
+ */
+static bool turn_away_own(const struct loop *loop, const struct fuse_in_header *header)
+{
+    if (header->opcode == FUSE_INIT || header->opcode == FUSE_FORGET || header->pid == 0 ||
+        !process_has(loop->process, (pid_t)header->pid))
+        return false;
+    struct fuse_out_header reply = {
+        .len = sizeof reply, .error = -ENOENT, .unique = header->unique};
+    (void)file_write(loop->device, &reply, sizeof reply);
+    return true;
+}
+
 static void serve(struct loop *loop, struct fuse_buf *buffer)
 {
     const struct fuse_in_header *header = buffer->mem;
     self.led = loop;
     if (header->opcode != FUSE_RELEASE)
         step_down(is_bulk(header) && poll(&(struct pollfd){loop->device, POLLIN, 0}, 1, 0) > 0);
-    fuse_session_process_buf(loop->session, buffer);
+    if (!turn_away_own(loop, header))
+        fuse_session_process_buf(loop->session, buffer);
     loop_step_down();
 }
 
@@ -182,6 +200,7 @@ int loop_start(struct fuse_session *session, unsigned max_threads, struct loop *
     if (!loop)
         return error_no_memory();
     loop->session = session;
+    loop->process = getpid();
     loop->device = fuse_session_fd(session);
     loop->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     loop->stopper = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
