@@ -1,0 +1,49 @@
+"""Runs benchmarks, and prints each one's median ratio to its peer with the spread."""
+
+import fnmatch
+import statistics
+import sys
+
+import bounds
+import files
+import live
+import stores
+
+TMPFS = "/dev/shm"
+
+
+def report(benchmark, target):
+    """A benchmark's first line of documentation is "work | peer"."""
+    name, title = benchmark.__name__, benchmark.__doc__.splitlines()[0]
+    try:
+        pairs = benchmark(TMPFS)
+    except ImportError as error:
+        print(f"{name:22} skipped: no {error.name}")
+        return
+    ratios = [ours / peer for ours, peer in pairs]
+    ratio = statistics.median(ratios)
+    ours, peer = (statistics.median(side) for side in zip(*pairs))
+    verdict = "" if ratio <= target else "MISSED"
+    print(
+        f"{name:22} {ratio:6.2f} {min(ratios):6.2f} {max(ratios):6.2f} {target:7.3g} {verdict:6} "
+        f"{ours:9.3g} {peer:9.3g}  {title}",
+        flush=True,
+    )
+
+
+def main(patterns):
+    targets = files.TARGETS | stores.TARGETS | live.TARGETS | bounds.TARGETS
+    chosen = [
+        benchmark
+        for benchmark in targets
+        if any(fnmatch.fnmatch(benchmark.__name__, pattern) for pattern in patterns or ["*"])
+    ]
+    if not chosen:
+        sys.exit(f"The benchmarks are: {' '.join(benchmark.__name__ for benchmark in targets)}")
+    print(f"{'':22}  ratio  least   most at most {'':6} {'ours':>9} {'peer':>9}")
+    for benchmark in chosen:
+        report(benchmark, targets[benchmark])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

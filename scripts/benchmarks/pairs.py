@@ -1,0 +1,55 @@
+"""Timing a piece of work beside its peer, and the mounts and folders for that."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+MIB = 1 << 20
+PROGRAM = Path(os.environ.get("NPYFS_BUILD", Path(__file__).parents[2] / "build")) / "npyfs"
+
+
+def seconds(work):
+    start = time.perf_counter()
+    result = work()  # Freeing it is not part of the work.
+    end = time.perf_counter()
+    del result
+    return end - start
+
+
+def paired(ours, peer, rounds):
+    """Both sides return their own time. Each goes first in half of the rounds."""
+    pairs = []
+    for number in range(rounds):
+        order = -1 if number % 2 else 1
+        pairs.append(tuple([side() for side in (ours, peer)[::order]][::order]))
+    return pairs
+
+
+def timed_pairs(ours, peer, rounds):
+    return paired(lambda: seconds(ours), lambda: seconds(peer), rounds)
+
+
+@contextlib.contextmanager
+def scratch(folder):
+    with tempfile.TemporaryDirectory(prefix="npyfs-bench-", dir=folder) as path:
+        yield Path(path)
+
+
+@contextlib.contextmanager
+def mounted(*arguments):
+    """A mount with default options."""
+    with scratch(None) as path:
+        subprocess.run([PROGRAM, *arguments, path], check=True)
+        try:
+            yield path
+        finally:
+            subprocess.run([PROGRAM, "unmount", path], check=True)
+
+
+def on_fresh_mount(work, *arguments):
+    """The time of `work(mount)`, which finds nothing read before."""
+    with mounted(*arguments) as mount:
+        return seconds(lambda: work(mount))

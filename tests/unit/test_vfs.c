@@ -1,0 +1,353 @@
+/* The filesystem's semantics, driven as the kernel would drive them. */
+#include "unit.h"
+
+#include "base/util.h"
+#include "vfs/ranges.h"
+#include "vfs/vfs.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static struct journal journal;
+static npyfs_arena *arena;
+static struct vfs *vfs;
+static struct caller me, other;
+
+static void set_up(void)
+{
+    npyfs_options options = {
+        .struct_size = sizeof options, .flags = NPYFS_OPEN_CREATE, .capacity = 16 * MIB};
+    assert_ok(npyfs_arena_open(unit_path("arena"), &options, &arena));
+    journal_init(&journal, NULL);
+    assert_ok(
+        vfs_new(&(struct vfs_config){npyfs_arena_provider(arena), NULL, &journal, false}, &vfs));
+    me = (struct caller){getpid(), getuid(), getgid()};
+    other = (struct caller){getppid(), getuid(), getgid()};
+}
+
+static void tear_down(void)
+{
+    vfs_free(vfs, false);
+    journal_deinit(&journal);
+    npyfs_arena_close(arena);
+}
+
+/* The header of `count` bytes, and `written` of them, all equal to `value`. */
+static struct text npy(int64_t count, size_t written, char value)
+{
+    struct layout layout;
+    struct text text = {0};
+    assert_ok(layout_init(&layout, dtype_of(DTYPE_UINT8), 1, &count, false));
+    assert_ok(npy_header_write(&layout, NPY_WIDE, 0, &text));
+    while (written-- > 0)
+        text_add(&text, &value, 1);
+    return text;
+}
+
+/* As open(2) does it, with its one retry. */
+static struct handle *open_file(const struct caller *caller, const char *leaf, int flags)
+{
+    struct node_info info;
+    struct opened opened = {0};
+    int rc = -ESTALE;
+    for (int attempt = 0; attempt < 2 && rc == -ESTALE; attempt++) {
+        rc = vfs_lookup(vfs, caller, vfs_root(vfs), leaf, &info);
+        if (rc == -ENOENT && flags & O_CREAT)
+            rc = vfs_create(vfs, caller, vfs_root(vfs), leaf, flags, 0644, &info, &opened);
+        else if (rc == 0)
+            rc = vfs_open(vfs, caller, info.node, flags & ~O_CREAT, &opened);
+        if (rc == 0 || rc == -ESTALE)
+            vfs_forget(vfs, info.node, 1);
+    }
+    ck_assert_msg(rc == 0 || rc == -ENOENT, "open gave %d", rc);
+    return opened.handle;
+}
+
+/* Takes the text. */
+static int write_at(struct handle *handle, uint64_t offset, struct text text)
+{
+    int rc = vfs_write(vfs, handle, WRITE_AT, offset, text.data, text.size);
+    text_deinit(&text);
+    return rc;
+}
+
+static int close_file(const struct caller *caller, struct handle *handle)
+{
+    int rc = vfs_flush(vfs, caller, handle);
+    vfs_release(vfs, handle);
+    return rc;
+}
+
+static void save(const char *leaf, int64_t count, char value)
+{
+    struct handle *handle = open_file(&me, leaf, O_WRONLY | O_CREAT | O_TRUNC);
+    assert_ok(write_at(handle, 0, npy(count, (size_t)count, value)));
+    assert_ok(close_file(&me, handle));
+}
+
+static void assert_reads(struct handle *handle, const void *expected, size_t size)
+{
+    char *scratch = malloc(size + 1);
+    struct iovec parts[2];
+    assert_ok(vfs_read(vfs, handle, 0, size + 1, scratch, parts));
+    ck_assert_uint_eq(parts[0].iov_len + parts[1].iov_len, size);
+    ck_assert(memcmp(parts[0].iov_base, expected, parts[0].iov_len) == 0);
+    ck_assert(memcmp(parts[1].iov_base, (const char *)expected + parts[0].iov_len,
+                     parts[1].iov_len) == 0);
+    free(scratch);
+}
+
+/* Takes the text. */
+static void assert_holds(const struct caller *caller, const char *leaf, struct text expected)
+{
+    struct handle *handle = open_file(caller, leaf, O_RDONLY);
+    ck_assert_ptr_nonnull(handle);
+    assert_reads(handle, expected.data, expected.size);
+    vfs_release(vfs, handle);
+    text_deinit(&expected);
+}
+
+static bool was_reported(const char *words)
+{
+    return journal.lines.data && strstr(journal.lines.data, words);
+}
+
+START_TEST(a_reader_keeps_its_version)
+{
+    save("x.npy", 100, 1);
+    struct handle *reader = open_file(&other, "x.npy", O_RDONLY);
+    save("x.npy", 50, 2);
+    assert_holds(&other, "x.npy", npy(50, 50, 2));
+    assert_ok(vfs_unlink(vfs, &me, vfs_root(vfs), "x.npy"));
+    struct text old = npy(100, 100, 1);
+    assert_reads(reader, old.data, old.size);
+    text_deinit(&old);
+}
+END_TEST
+
+START_TEST(commits_between_lookups_and_opens_fail_no_open)
+{
+    struct node_info first, second;
+    struct opened opened;
+    save("x.npy", 1, 1);
+    assert_ok(vfs_lookup(vfs, &other, vfs_root(vfs), "x.npy", &first));
+    save("x.npy", 2, 2);
+    ck_assert_int_eq(vfs_open(vfs, &other, first.node, O_RDONLY, &opened), -ESTALE);
+    assert_ok(vfs_lookup(vfs, &other, vfs_root(vfs), "x.npy", &second));
+    save("x.npy", 3, 3);
+    assert_ok(vfs_open(vfs, &other, second.node, O_RDONLY, &opened));
+
+    struct text expected = npy(2, 2, 2);
+    ck_assert_uint_eq(second.status.st_ino, first.status.st_ino);
+    ck_assert_int_eq(second.status.st_size, (off_t)expected.size);
+    assert_reads(opened.handle, expected.data, expected.size);
+    text_deinit(&expected);
+}
+END_TEST
+
+START_TEST(a_refusal_sticks_and_keeps_the_tensor)
+{
+    save("x.npy", 4, 1);
+    struct handle *handle = open_file(&me, "x.npy", O_WRONLY | O_TRUNC);
+    ck_assert_int_eq(write_at(handle, 0, npy((int64_t)8 << 40, 0, 0)), -ENOSPC);
+    ck_assert_int_eq(write_at(handle, 0, npy(4, 4, 2)), -ENOSPC);
+    ck_assert_int_eq(close_file(&me, handle), -ENOSPC);
+    ck_assert(was_reported("x.npy: "));
+    assert_holds(&me, "x.npy", npy(4, 4, 1));
+}
+END_TEST
+
+START_TEST(a_cut_off_stream_fails_only_its_opener_and_does_not_stick)
+{
+    struct handle *handle = open_file(&me, "x.npy", O_WRONLY | O_CREAT | O_TRUNC);
+    assert_ok(write_at(handle, 0, npy(4, 3, 7)));
+    assert_ok(vfs_flush(vfs, &other, handle));
+    ck_assert_int_eq(vfs_flush(vfs, &me, handle), -EINVAL);
+    ck_assert(was_reported("found 3 bytes of data, expected 4"));
+    ck_assert_ptr_null(open_file(&other, "x.npy", O_RDONLY));
+
+    assert_ok(vfs_write(vfs, handle, WRITE_APPEND, 0, "\7", 1));
+    assert_ok(close_file(&me, handle));
+    assert_holds(&other, "x.npy", npy(4, 4, 7));
+}
+END_TEST
+
+START_TEST(a_bare_header_waits_and_its_gaps_become_zeros)
+{
+    save("x.npy", 100000, 9); /* leaves warm bytes behind */
+    save("x.npy", 1, 1);
+    struct handle *handle = open_file(&me, "x.npy", O_RDWR | O_TRUNC);
+    assert_ok(write_at(handle, 0, npy(100000, 0, 0)));
+    assert_ok(close_file(&me, handle));
+    assert_holds(&me, "x.npy", npy(100000, 0, 0));
+
+    handle = open_file(&me, "x.npy", O_RDWR);
+    assert_ok(vfs_write(vfs, handle, WRITE_AT, 128 + 99999, "", 1));
+    assert_ok(vfs_flush(vfs, &me, handle));
+    assert_holds(&other, "x.npy", npy(1, 1, 1));
+    vfs_release(vfs, handle);
+    assert_holds(&other, "x.npy", npy(100000, 100000, 0));
+    ck_assert(!vfs_tidy(vfs));
+}
+END_TEST
+
+START_TEST(partial_updates_share_a_draft_until_it_is_stale)
+{
+    save("x.npy", 2, 0);
+    struct handle *mine = open_file(&me, "x.npy", O_RDWR);
+    struct handle *theirs = open_file(&other, "x.npy", O_RDWR);
+    assert_ok(vfs_write(vfs, mine, WRITE_AT, 128, "\5", 1));
+    assert_ok(close_file(&me, mine));
+    assert_ok(vfs_write(vfs, theirs, WRITE_AT, 129, "\5", 1));
+    assert_ok(vfs_fsync(vfs, theirs));
+    assert_holds(&me, "x.npy", npy(2, 2, 5));
+
+    save("x.npy", 2, 6);
+    assert_ok(vfs_write(vfs, theirs, WRITE_AT, 129, "\1", 1));
+    ck_assert_int_eq(close_file(&other, theirs), -ESTALE);
+    assert_holds(&other, "x.npy", npy(2, 2, 6));
+}
+END_TEST
+
+START_TEST(a_renamed_draft_replaces_its_target_when_it_commits)
+{
+    save("x.npy", 3, 1);
+    struct handle *handle = open_file(&me, "tmp", O_RDWR | O_CREAT | O_EXCL);
+    assert_ok(vfs_rename(vfs, &me, vfs_root(vfs), "tmp", vfs_root(vfs), "x.npy", 0));
+    assert_ok(write_at(handle, 0, npy(5, 5, 2)));
+    assert_holds(&other, "x.npy", npy(3, 3, 1));
+    assert_ok(close_file(&me, handle));
+    assert_holds(&other, "x.npy", npy(5, 5, 2));
+    ck_assert_ptr_null(open_file(&me, "tmp", O_RDONLY));
+}
+END_TEST
+
+START_TEST(one_handle_appends_many_arrays)
+{
+    struct text all = {0};
+    struct handle *handle = open_file(&me, "log.npy", O_WRONLY | O_CREAT | O_TRUNC);
+    for (int i = 0; i < 700; i++) {
+        struct text array = npy(i % 5, (size_t)i % 5, (char)i);
+        text_add(&all, array.data, array.size);
+        assert_ok(write_at(handle, all.size - array.size, array));
+        assert_ok(vfs_flush(vfs, &me, handle));
+    }
+    vfs_release(vfs, handle);
+    assert_holds(&other, "log.npy", all);
+}
+END_TEST
+
+/* Brings a file to new content by writes in random order, and compares it with plain memory. */
+START_TEST(a_draft_is_a_plain_file_however_it_is_written)
+{
+    uint64_t seed = (uint64_t)_i;
+    struct text model = {0};
+    for (int round = 0; round < 12; round++) {
+        struct text goal = {0};
+        for (uint64_t arrays = 1 + unit_random(&seed, 3); arrays > 0; arrays--) {
+            uint64_t count = (uint64_t[]){0, 40, 3000, 300000}[unit_random(&seed, 4)];
+            struct text array = npy((int64_t)count, count, (char)(1 + unit_random(&seed, 3)));
+            text_add(&goal, array.data, array.size);
+            text_deinit(&array);
+        }
+        struct handle *handle = open_file(&me, "x.npy", O_RDWR | O_CREAT);
+        size_t kept =
+            min_u64(unit_random(&seed, 2) ? goal.size : unit_random(&seed, goal.size), model.size);
+        kept = kept < 128 ? 0 : kept;
+        assert_ok(vfs_truncate(vfs, &me, NULL, handle, kept));
+        assert_ok(vfs_truncate(vfs, &me, NULL, handle, goal.size));
+        char *plain = calloc(1, goal.size);
+        if (kept > 0)
+            memcpy(plain, model.data, kept);
+
+        size_t cuts[] = {0, 128, 128 + unit_random(&seed, goal.size - 127), goal.size};
+        for (size_t i = 0, first = unit_random(&seed, 3); i < 3; i++) {
+            size_t at = cuts[(first + i) % 3], size = cuts[(first + i) % 3 + 1] - at;
+            assert_ok(vfs_write(vfs, handle, WRITE_AT, at, goal.data + at, size));
+            memcpy(plain + at, goal.data + at, size);
+            assert_reads(handle, plain, goal.size);
+        }
+        free(plain);
+        assert_ok(close_file(&me, handle));
+        text_truncate(&model, 0);
+        text_add(&model, goal.data, goal.size);
+        assert_holds(&other, "x.npy", goal);
+    }
+    text_deinit(&model);
+}
+END_TEST
+
+START_TEST(a_mapped_page_stores_only_its_changes_in_a_shared_tensor)
+{
+    npyfs_tensor *shared;
+    npyfs_array array;
+    assert_ok(npyfs_arena_share(arena, "s", "uint8", 1, (int64_t[]){3}, &shared));
+    assert_ok(npyfs_tensor_view(shared, &array));
+    struct handle *handle = open_file(&me, "s.npy", O_RDWR);
+    struct text page = npy(3, 3, 0);
+    assert_reads(handle, page.data, page.size);
+
+    ((char *)array.data)[0] = 1;
+    page.data[page.size - 1] = 3;
+    assert_ok(vfs_write(vfs, handle, WRITE_MAPPED, 0, page.data, page.size));
+    assert_ok(close_file(&me, handle));
+    ck_assert_mem_eq(array.data, "\1\0\3", 3);
+    text_deinit(&page);
+    npyfs_tensor_release(shared);
+}
+END_TEST
+
+START_TEST(the_journal_drops_whole_old_lines)
+{
+    uint64_t origin = journal_extent(&journal).origin;
+    for (int i = 0; i < 20000; i++)
+        journal_add(&journal, "a\nb", "a reason");
+    char line[39];
+    ck_assert_uint_le(journal_extent(&journal).size, 257 * KIB);
+    ck_assert_uint_eq(journal_read(&journal, &origin, 0, line, sizeof line), sizeof line);
+    ck_assert_mem_eq(line + 19, "Z a\\x0ab: a reason\n", 19);
+}
+END_TEST
+
+START_TEST(ranges_match_a_bitmap)
+{
+    bool bits[200] = {0};
+    struct ranges ranges = {0};
+    uint64_t seed = 1;
+    for (int step = 0; step < 2000; step++) {
+        uint64_t start = unit_random(&seed, 190), end = start + unit_random(&seed, 10);
+        bool cuts = step % 17 == 0;
+        if (cuts)
+            ranges_cut(&ranges, start);
+        else
+            assert_ok(ranges_add(&ranges, start, end));
+        memset(bits + start, !cuts, (cuts ? sizeof bits : end) - start);
+
+        uint64_t at = unit_random(&seed, 200), expected = at;
+        while (expected < 200 && bits[expected] == bits[at])
+            expected++;
+        ck_assert_int_eq(ranges_probe(&ranges, at, 200, &end), bits[at]);
+        ck_assert_uint_eq(end, expected);
+    }
+    ranges_deinit(&ranges);
+}
+END_TEST
+
+const char *unit_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, a_reader_keeps_its_version);
+    tcase_add_test(tests, commits_between_lookups_and_opens_fail_no_open);
+    tcase_add_test(tests, a_refusal_sticks_and_keeps_the_tensor);
+    tcase_add_test(tests, a_cut_off_stream_fails_only_its_opener_and_does_not_stick);
+    tcase_add_test(tests, a_bare_header_waits_and_its_gaps_become_zeros);
+    tcase_add_test(tests, partial_updates_share_a_draft_until_it_is_stale);
+    tcase_add_test(tests, a_renamed_draft_replaces_its_target_when_it_commits);
+    tcase_add_test(tests, one_handle_appends_many_arrays);
+    tcase_add_loop_test(tests, a_draft_is_a_plain_file_however_it_is_written, 0, 30);
+    tcase_add_test(tests, a_mapped_page_stores_only_its_changes_in_a_shared_tensor);
+    tcase_add_test(tests, the_journal_drops_whole_old_lines);
+    tcase_add_test(tests, ranges_match_a_bitmap);
+    return "vfs";
+}
