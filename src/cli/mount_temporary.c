@@ -6,21 +6,33 @@
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 /* Hidden, and unlike any name that a person would give to an arena that is to stay. */
 #define PREFIX "%s/.npyfs-mount-%u-"
 
+/* A daemon holds a record lock on its folder, since flock(2) there is the arena's own. */
 static int open_locked(const char *path)
 {
-    struct stat status;
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0 || (fstat(fd, &status) == 0 && status.st_uid == geteuid() &&
-                   flock(fd, LOCK_EX | LOCK_NB) == 0))
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK}) == 0)
         return fd;
     close(fd);
     return -1;
+}
+
+static bool is_orphan(const char *path)
+{
+    /* A folder that is no arena yet may belong to a daemon that is about to lock it. */
+    int fd = arena_probe(path) ? open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return false;
+    struct stat status;
+    struct flock lock = {.l_type = F_WRLCK};
+    bool orphan = fstat(fd, &status) == 0 && status.st_uid == geteuid() &&
+                  fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+    close(fd);
+    return orphan;
 }
 
 static void remove_orphans(const char *parent)
@@ -29,14 +41,9 @@ static void remove_orphans(const char *parent)
     snprintf(pattern, sizeof pattern, PREFIX "??????", parent, geteuid());
     glob_t found = {0};
     bool any = glob(pattern, GLOB_NOSORT, NULL, &found) == 0;
-    for (size_t i = 0; any && i < found.gl_pathc; i++) {
-        /* A folder that is no arena yet may belong to a daemon that is about to lock it. */
-        int fd = arena_probe(found.gl_pathv[i]) ? open_locked(found.gl_pathv[i]) : -1;
-        if (fd >= 0) {
+    for (size_t i = 0; any && i < found.gl_pathc; i++)
+        if (is_orphan(found.gl_pathv[i]))
             (void)arena_delete(found.gl_pathv[i]);
-            close(fd);
-        }
-    }
     globfree(&found);
 }
 
