@@ -1,7 +1,7 @@
 #include "cli/print.h"
 
 #include "cli/progress.h"
-#include "export/export.h"
+#include "export/json.h"
 #include "provider/name.h"
 
 #include <inttypes.h>

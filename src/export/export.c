@@ -11,7 +11,6 @@
 #include "tensor/widen.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -85,9 +84,7 @@ int export_load(const struct export_job *job, size_t index, npyfs_tensor **out_t
 
     struct layout layout;
     rc = choose_layout(job, &stored->layout, &layout);
-    if (rc == 0 && layout_equal(&layout, &stored->layout))
-        *out_tensor = npyfs_tensor_retain(stored);
-    else if (rc == 0)
+    if (rc == 0)
         rc = convert_tensor(stored, &layout, out_tensor);
     npyfs_tensor_release(stored);
     return rc < 0 ? error_prefix(rc, "%s", job->names[index]) : 0;
@@ -130,14 +127,6 @@ int export_check(const struct export_job *job, uint64_t *out_bytes)
             return error_set(EFBIG, "the tensors hold more bytes than a file can");
     }
     return 0;
-}
-
-void text_add_json_shape(struct text *text, const struct layout *layout)
-{
-    text_add_string(text, "[");
-    for (size_t axis = 0; axis < layout->rank; axis++)
-        text_add_format(text, "%s%" PRId64, axis > 0 ? "," : "", layout->shape[axis]);
-    text_add_string(text, "]");
 }
 
 bool is_utf8(const char *bytes, size_t size)

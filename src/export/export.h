@@ -39,7 +39,4 @@ int export_check(const struct export_job *job, uint64_t *out_bytes);
 /* Writes to `path`, which changes as a whole or not at all. "-" is stdout. */
 int export_run(const struct export_job *job, const char *path);
 
-/* Adds a shape as a JSON array. */
-void text_add_json_shape(struct text *text, const struct layout *layout);
-
 #endif

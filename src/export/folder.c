@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -34,25 +35,18 @@ typedef int step_fn(const struct stage *stage, int folder_fd, int twin_fd, const
 
 static int walk(const struct stage *stage, int folder_fd, int twin_fd, step_fn *step)
 {
-    int fd = open_child(folder_fd, ".");
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    int rc = folder ? 0 : error_from_errno("cannot list a folder");
-    while (rc == 0) {
-        errno = 0;
-        const struct dirent *entry = readdir(folder);
-        if (!entry) {
-            rc = errno ? error_from_errno("cannot list a folder") : 0;
-            break;
-        }
-        const char *name = entry->d_name;
-        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+    /* All are listed first, since steps remove them. */
+    struct dirent **entries = NULL;
+    int count = scandirat(folder_fd, ".", &entries, NULL, NULL);
+    int rc = count < 0 ? error_from_errno("cannot list a folder") : 0;
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (rc == 0 && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
             strcmp(name, stage->name.text) != 0)
             rc = step(stage, folder_fd, twin_fd, name);
+        free(entries[i]);
     }
-    if (folder)
-        closedir(folder);
-    else if (fd >= 0)
-        close(fd);
+    free(entries);
     return rc;
 }
 
@@ -209,13 +203,13 @@ static bool swap_with_old_folder(struct stage *stage)
            renameat2(stage->parent_fd, name, stage->parent_fd, stage->leaf, RENAME_EXCHANGE) == 0;
 }
 
-/* Gives the folder that now has the stage's name, and is to go: the stage, the old one, or -1. */
-static int publish(struct stage *stage, int *out_spent_fd)
+/* Where the stage gives up its name, `*spent_fd` becomes what has that name then, or -1. */
+static int publish(struct stage *stage, int *spent_fd)
 {
     if (stage->old_fd < 0) {
         if (renameat(stage->home_fd, stage->name.text, stage->parent_fd, stage->leaf) < 0)
             return error_from_errno("cannot put the new folder in place");
-        *out_spent_fd = -1;
+        *spent_fd = -1;
         return 0;
     }
 
@@ -223,7 +217,7 @@ static int publish(struct stage *stage, int *out_spent_fd)
     if (rc == 0)
         rc = walk(stage, stage->fd, stage->old_fd, pass_access_on);
     if (rc == 0 && !old_folder_has_to_stay(stage) && swap_with_old_folder(stage))
-        *out_spent_fd = stage->old_fd;
+        *spent_fd = stage->old_fd;
     else if (rc == 0)
         rc = walk(stage, stage->fd, stage->old_fd, move_entry);
     return rc;

@@ -1,6 +1,7 @@
 /* Writes IREE's parameter archives: a header, entries, their names and types, and the data. */
 #include "stores/irpa.h"
 #include "base/util.h"
+#include "export/json.h"
 #include "export/writer.h"
 #include "provider/name.h"
 
@@ -75,6 +76,9 @@ int write_irpa(const struct export_job *job, struct sink *sink)
     struct text strings = {0};
     uint64_t storage_size = 0;
     int rc = entries ? 0 : error_no_memory();
+    if (rc == 0)
+        rc = text_add_metadata(&strings, job->source, IRPA_FILE_METADATA, IRPA_FILE_METADATA_SIZE,
+                               '\0');
     for (size_t i = 0; rc == 0 && i < job->count; i++)
         rc = plan_entry(job, i, &strings, &storage_size, &entries[i]);
     if (rc == 0)

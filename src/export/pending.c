@@ -67,6 +67,24 @@ int inherit_access(int fd, int folder_fd, const char *leaf)
     return 0;
 }
 
+struct proc_path {
+    char text[32];
+};
+
+/* Only through this can a nameless file be given a name. */
+static struct proc_path proc_path_of(int fd)
+{
+    struct proc_path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+static int link_as(const struct pending *pending, const char *name)
+{
+    return linkat(AT_FDCWD, proc_path_of(pending->fd).text, pending->folder_fd, name,
+                  AT_SYMLINK_FOLLOW);
+}
+
 int pending_open(struct pending *pending, const char *path)
 {
     *pending = (struct pending){.fd = -1, .folder_fd = -1};
@@ -77,8 +95,7 @@ int pending_open(struct pending *pending, const char *path)
     if (pending->folder_fd < 0)
         return error_from_errno("cannot open the folder %s", pending->ends.folder);
 
-    /* Giving a nameless file a name takes /proc. */
-    if (access("/proc/self/fd", X_OK) == 0)
+    if (access(proc_path_of(pending->folder_fd).text, F_OK) == 0)
         pending->fd = openat(pending->folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     if (pending->fd < 0) {
         struct spare_name name = spare_name_new();
@@ -95,13 +112,6 @@ void pending_exclude_others(struct pending *pending)
 {
     while (flock(pending->folder_fd, LOCK_EX) < 0 && errno == EINTR)
         continue;
-}
-
-static int link_as(const struct pending *pending, const char *name)
-{
-    char self[32];
-    snprintf(self, sizeof self, "/proc/self/fd/%d", pending->fd);
-    return linkat(AT_FDCWD, self, pending->folder_fd, name, AT_SYMLINK_FOLLOW);
 }
 
 static int put_in_place(struct pending *pending)

@@ -2,63 +2,16 @@
 #include "stores/safetensors.h"
 #include "base/bytes.h"
 #include "base/util.h"
+#include "export/json.h"
 #include "export/writer.h"
 #include "provider/index.h"
 #include "provider/name.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define WIDEST_ALIGNMENT 8
-
-static int add_to_text(const char *bytes, size_t size, void *text)
-{
-    text_add(text, bytes, size);
-    return ((struct text *)text)->failed ? -1 : 0;
-}
-
-/* Takes over `value`, which is NULL if making it ran out of memory. */
-static void add_json(struct text *text, json_t *value)
-{
-    if (!value || json_dump_callback(value, add_to_text, text, JSON_ENCODE_ANY | JSON_COMPACT) < 0)
-        text->failed = true;
-    json_decref(value);
-}
-
-/* The format allows strings alone, so any other value is stored as its JSON. */
-static json_t *strings_of(json_t *metadata)
-{
-    json_t *strings = json_copy(metadata);
-    for (void *at = json_object_iter(strings); at; at = json_object_iter_next(strings, at)) {
-        json_t *value = json_object_iter_value(at);
-        if (json_is_string(value))
-            continue;
-        struct text json = {0};
-        add_json(&json, json_incref(value));
-        bool failed = json.failed || json_object_iter_set_new(strings, at, json_string(json.data));
-        text_deinit(&json);
-        if (failed) {
-            json_decref(strings);
-            return NULL;
-        }
-    }
-    return strings;
-}
-
-static int add_metadata(const struct export_job *job, struct text *header)
-{
-    json_t *metadata = NULL;
-    int rc = provider_metadata(job->source, &metadata);
-    if (rc == 0 && json_object_size(metadata) > 0) {
-        text_add_string(header, "\"" SAFETENSORS_METADATA_KEY "\":");
-        add_json(header, strings_of(metadata));
-        text_add_string(header, ",");
-    }
-    json_decref(metadata);
-    return rc;
-}
 
 static int add_name(struct text *header, const char *name)
 {
@@ -72,7 +25,7 @@ static int add_name(struct text *header, const char *name)
     if (rc == 0 && !is_utf8(bytes.data, bytes.size))
         rc = error_set(EINVAL, "%s: safetensors cannot hold a name that is not UTF-8", name);
     if (rc == 0)
-        add_json(header, json_stringn(bytes.data, bytes.size));
+        text_add_json(header, json_stringn(bytes.data, bytes.size));
     text_deinit(&bytes);
     return rc;
 }
@@ -101,7 +54,8 @@ static int write_header(const struct export_job *job, const size_t *order, struc
 {
     struct text header = {0};
     text_add_string(&header, "{");
-    int rc = add_metadata(job, &header);
+    static const char key[] = "\"" SAFETENSORS_METADATA_KEY "\":";
+    int rc = text_add_metadata(&header, job->source, key, sizeof key - 1, ',');
     uint64_t offset = 0;
     for (size_t i = 0; rc == 0 && i < job->count; i++)
         rc = add_entry(job, order[i], &offset, &header);

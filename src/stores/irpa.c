@@ -309,6 +309,18 @@ static int read_segment(struct archive *archive, uint64_t base, struct irpa_rang
                   : error_no_memory();
 }
 
+static int add_file_metadata(const struct archive *archive)
+{
+    struct irpa_range segment = archive->header.metadata;
+    size_t start = IRPA_FILE_METADATA_SIZE;
+    if (segment.size < start || memcmp(archive->metadata, IRPA_FILE_METADATA, start) != 0)
+        return 0;
+    int rc = walk_file(archive->input, segment.offset + start,
+                       strnlen(archive->metadata + start, segment.size - start), add_string_member,
+                       index_metadata(archive->index));
+    return rc < 0 ? error_prefix(rc, "metadata") : 0;
+}
+
 static int add_header(struct archive *archive, uint64_t base)
 {
     int rc = read_header(archive, base);
@@ -316,6 +328,8 @@ static int add_header(struct archive *archive, uint64_t base)
         rc = read_segment(archive, base, &archive->header.entries, &archive->entries);
     if (rc == 0)
         rc = read_segment(archive, base, &archive->header.metadata, &archive->metadata);
+    if (rc == 0)
+        rc = add_file_metadata(archive);
     if (rc == 0)
         rc = place_segment(archive, base, &archive->header.storage);
     return rc < 0 ? rc : add_entries(archive);

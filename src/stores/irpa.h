@@ -75,6 +75,13 @@ _Static_assert(sizeof(struct irpa_header) == 88 && sizeof(struct irpa_splat_entr
 #define IRPA_BLOB_RUNTIME "TENSORv0:"
 #define IRPA_BLOB_TURBINE "PYTORCH:"
 
+/*
+ * Nor has it metadata for the whole file. Ours begins the metadata segment, where no entry refers
+ * to it and so IREE never looks: this mark, a JSON object of strings, and a NUL.
+ */
+#define IRPA_FILE_METADATA "\0npyfs-metadata:"
+#define IRPA_FILE_METADATA_SIZE (sizeof IRPA_FILE_METADATA - 1)
+
 /* The "dtype" of a blob; NULL for a type that IREE's tools have no name for. */
 static inline const char *irpa_type_name(enum dtype_id id)
 {

@@ -189,3 +189,12 @@ int add_json_member(json_t *object, const char *key, size_t key_size, json_t *va
     text_deinit(&text);
     return rc;
 }
+
+int add_string_member(void *object, struct walk *walk, const char *key, size_t key_size)
+{
+    if (walk_peek(walk) != '"')
+        return error_set(EINVAL, "%s: found a value that is not a string", key);
+    json_t *value;
+    int rc = walk_value(walk, &value);
+    return rc < 0 ? rc : add_json_member(object, key, key_size, value);
+}

@@ -52,4 +52,7 @@ json_t *bytes_to_json(const char *bytes, size_t size);
  */
 int add_json_member(json_t *object, const char *key, size_t key_size, json_t *value);
 
+/* A member_fn for metadata: gives the member, which has to be a string, to a JSON object. */
+int add_string_member(void *object, struct walk *walk, const char *key, size_t key_size);
+
 #endif

@@ -38,19 +38,10 @@ static const char *name_of(const struct header *header, const struct record *rec
     return header->names.data + record->name;
 }
 
-static int read_metadata_member(void *context, struct walk *walk, const char *key, size_t key_size)
-{
-    if (walk_peek(walk) != '"')
-        return error_set(EINVAL, "%s: found a value that is not a string", key);
-    json_t *value;
-    int rc = walk_value(walk, &value);
-    return rc < 0 ? rc : add_json_member(context, key, key_size, value);
-}
-
 static int read_metadata(struct header *header, struct walk *walk)
 {
     if (walk_peek(walk) != 'n')
-        return walk_object(walk, read_metadata_member, index_metadata(header->index));
+        return walk_object(walk, add_string_member, index_metadata(header->index));
     json_t *null;
     return walk_value(walk, &null);
 }
