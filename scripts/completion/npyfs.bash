@@ -21,7 +21,8 @@ _npyfs() {
     case $command in
     ls | show) flags='--json' ;;
     export) flags='--raw --append' ;;
-    array | import | check | unmount) ;;
+    unmount) flags='--lazy' ;;
+    array | import | check) ;;
     *) flags='--arena -o -f -d -s --version' ;;
     esac
 

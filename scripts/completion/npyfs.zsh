@@ -37,8 +37,9 @@ local -a common=('(- *)'{-h,--help}'[print help]')
 local command=$words[2]
 
 if ((CURRENT == 2)) && [[ $PREFIX != -* ]]; then
-    _alternative 'commands:command:_describe command commands' 'files:source or mount point:_files'
-    return
+    _describe command commands
+    _files
+    return 0
 fi
 if ((CURRENT > 2 && $commands[(I)${(b)command}:*])); then
     shift words
@@ -48,7 +49,8 @@ fi
 case $command in
 unmount)
     local -a mounts=(${(f)"$(findmnt --list --noheadings --types fuse.npyfs --output TARGET)"})
-    _arguments $common '*:mount point:{compadd -a mounts || _directories}'
+    _arguments $common {-z,--lazy}'[detach it although it is in use]' \
+        '*:mount point:{compadd -a mounts || _directories}'
     ;;
 ls) _arguments $common '--json[print JSON]' ':source:_files' ;;
 show) _arguments $common '--json[print JSON]' ':source:_files' '*:tensor:{_npyfs_tensors 1}' ;;

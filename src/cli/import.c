@@ -135,7 +135,7 @@ static int expect_arrays(const struct import *import, uint64_t count)
     if (count >= max_u64(1, import->name_count))
         return 0;
     if (import->name_count == 0)
-        return error_set(EINVAL, "found nothing, expected NPY");
+        return error_set(EINVAL, "found an empty stream, expected NPY");
     return error_set(EINVAL, "found %" PRIu64 " array%s, expected %zu: none is left for '%s'",
                      count, count == 1 ? "" : "s", import->name_count, import->names[count]);
 }
@@ -159,49 +159,63 @@ static int put_stream(struct import *import, FILE *stream)
     return 0;
 }
 
-/* A file can be judged before an arena is made for it. */
-static int judge_file(const struct import *import, const struct stat *status)
+static int compare_names(const void *a, const void *b)
 {
-    uint64_t count = 0;
-    int rc = npy_file_count(import->source_path, &count);
-    progress_start("importing", (uint64_t)status->st_size);
-    return rc < 0 ? rc : expect_arrays(import, count);
+    return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
 static int refuse_twice_given(const struct import *import)
 {
-    for (size_t i = 1; i < import->name_count; i++) {
-        for (size_t j = 0; j < i; j++) {
-            if (strcmp(import->names[i], import->names[j]) == 0)
-                return error_set(EINVAL, "two arrays cannot both be named '%s'", import->names[i]);
-        }
+    size_t count = import->name_count;
+    char **sorted = calloc(count + 1, sizeof *sorted);
+    if (!sorted)
+        return error_no_memory();
+    memcpy(sorted, import->names, count * sizeof *sorted);
+    qsort(sorted, count, sizeof *sorted, compare_names);
+    int rc = 0;
+    for (size_t i = 1; rc == 0 && i < count; i++) {
+        if (strcmp(sorted[i - 1], sorted[i]) == 0)
+            rc = error_set(EINVAL, "two arrays cannot both be named '%s'", sorted[i]);
     }
-    return 0;
+    free(sorted);
+    return rc;
+}
+
+/* Finds what can be found before an arena is made. Gives the stream's size, or 0 if unknown. */
+static int judge(const struct import *import, FILE *stream, uint64_t *out_size)
+{
+    if (isatty(fileno(stream)))
+        return error_set(EINVAL, "found a terminal, expected NPY from a file or a pipe");
+    int rc = refuse_twice_given(import);
+    struct stat status;
+    if (rc < 0 || stream == stdin || fstat(fileno(stream), &status) < 0 || !S_ISREG(status.st_mode))
+        return rc;
+
+    *out_size = (uint64_t)status.st_size;
+    uint64_t count = 0;
+    rc = npy_file_count(import->source_path, &count);
+    return rc < 0 ? rc : expect_arrays(import, count);
 }
 
 static int import_stream(struct import *import)
 {
-    bool is_stdin = strcmp(import->source_path, "-") == 0;
-    FILE *stream = is_stdin ? stdin : fopen(import->source_path, "rbe");
+    FILE *stream =
+        strcmp(import->source_path, "-") == 0 ? stdin : fopen(import->source_path, "rbe");
     if (!stream)
         return error_from_errno("cannot open %s", import->source_path);
-    if (is_stdin)
+    if (stream == stdin)
         import->source_path = "stdin";
 
-    progress_start("importing", 0);
-    struct stat status;
-    int rc = refuse_twice_given(import);
-    if (rc == 0 && isatty(fileno(stream)))
-        rc = error_set(EINVAL, "found a terminal, expected NPY from a file or a pipe");
-    if (rc == 0 && !is_stdin && fstat(fileno(stream), &status) == 0 && S_ISREG(status.st_mode))
-        rc = judge_file(import, &status);
-    if (rc < 0)
-        rc = error_prefix(rc, "%s", import->source_path);
-    else if ((rc = begin(import)) == 0 && (rc = put_stream(import, stream)) < 0)
-        rc = error_prefix(rc, "%s", import->source_path);
-    if (!is_stdin)
+    uint64_t size = 0;
+    int rc = judge(import, stream, &size);
+    if (rc == 0)
+        rc = begin(import);
+    progress_start("importing", size);
+    if (rc == 0)
+        rc = put_stream(import, stream);
+    if (stream != stdin)
         fclose(stream);
-    return rc;
+    return rc < 0 ? error_prefix(rc, "cannot import %s", import->source_path) : 0;
 }
 
 /* An NPY file with no NAMEs is a source like any other, and gives its own. */

@@ -1,6 +1,7 @@
 /* Picks the command. Whatever names none is a mount. */
 #include "base/util.h"
 #include "cli/command.h"
+#include "cli/mount_options.h"
 #include "cli/nearest.h"
 #include "cli/print.h"
 
@@ -37,16 +38,7 @@ static int print_overview(void)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         printf("  %-9s %s\n", commands[i].name, commands[i].summary);
     fputs("\n"
-          "Mount options:\n"
-          "  --arena DIR, -o arena=DIR  The arena to show; made if missing\n"
-          "  -o size=N[K|M|G]           Most bytes of tensor data that the arena may hold\n"
-          "  -o ro                      Refuse changes\n"
-          "  -o overlay=DIR             Make stores writable; changes go to an arena in DIR\n"
-          "  -o raw                     Show stored bits, with nothing widened to float32\n"
-          "  -o nosync                  Skip the sync that each commit costs on a disk\n"
-          "  -o nonempty                Mount over a folder that is not empty\n"
-          "  -f, -d, -s                 Stay in the foreground; trace requests; use one thread\n"
-          "\n"
+          "Mount options:\n" MOUNT_OPTIONS_HELP "\n"
           "Examples:\n"
           "  npyfs mnt                           an empty arena, gone at unmount\n"
           "  npyfs --arena /dev/shm/job mnt      the arena that a job publishes into\n"
@@ -95,6 +87,8 @@ static const char *command_meant_by(const char *word)
         return NULL;
     if (strcmp(word, "list") == 0)
         return "ls";
+    if (strcmp(word, "umount") == 0)
+        return "unmount";
 
     struct nearest nearest = {.typed = word, .reach = strlen(word) > 4 ? 2 : 1};
     for (size_t i = 0; i < COUNT_OF(commands); i++)

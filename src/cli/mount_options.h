@@ -4,6 +4,19 @@
 
 #include "base/text.h"
 
+#define MOUNT_OPTIONS_HELP                                                                         \
+    "  --arena DIR, -o arena=DIR  The arena to show; made if missing\n"                            \
+    "  -o size=N[K|M|G]           Most bytes of tensor data that the arena may hold\n"             \
+    "  -o ro                      Refuse changes\n"                                                \
+    "  -o overlay=DIR             Make stores writable; changes go to an arena in DIR\n"           \
+    "  -o raw                     Show stored bits, with nothing widened to float32\n"             \
+    "  -o nosync                  Skip the sync that each commit costs on a disk\n"                \
+    "  -o nonempty                Mount over a folder that is not empty\n"                         \
+    "  -o allow_other             Let other users in, as file modes allow\n"                       \
+    "  -f                         Stay in the foreground\n"                                        \
+    "  -d                         The same, and trace each request\n"                              \
+    "  -s                         Use one thread\n"
+
 /* Its strings point into the arguments. */
 struct mount_options {
     char **sources;

@@ -48,7 +48,7 @@ static int report_each(struct report *report, report_fn *add)
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < selection->count; i++) {
         npyfs_tensor *tensor = NULL;
-        struct summary summary;
+        struct summary summary = {0};
         rc = selection_load(selection, i, &tensor);
         if (rc == 0)
             rc = summary_make(tensor, &summary);

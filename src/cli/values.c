@@ -52,7 +52,11 @@ static int open_native(npyfs_tensor *tensor, npyfs_tensor **out_native)
 static const float *half_table(void)
 {
     static float table[1 << 16];
-    for (int code = table[1] == 0 ? 0 : 0x8000; code < 0x8000; code++) {
+    static bool made;
+    if (made)
+        return table;
+    made = true;
+    for (int code = 0; code < 0x8000; code++) {
         int exponent = code >> 10, fraction = code & 0x3ff;
         float number = exponent ? ldexpf((float)(fraction | 0x400), exponent - 25)
                                 : ldexpf((float)fraction, -24);
