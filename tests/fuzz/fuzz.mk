@@ -18,4 +18,6 @@ fuzzers:
 		SANITIZE=address,undefined,fuzzer-no-link $(FUZZ_PROGRAMS)
 
 $(FUZZ_TARGETS:%=$(BUILD)/tests/fuzz/fuzz_%): %: %.o $(BUILD)/tests/fuzz/harness.o $(BUILD)/core.a
-	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer -o $@ $^ $(LDLIBS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LDLIBS)
+
+$(BUILD)/tests/fuzz/fuzz_spec: $(BUILD)/src/cli/spec.o

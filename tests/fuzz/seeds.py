@@ -85,6 +85,11 @@ def seeds_npy():
 seeds_stream = seeds_npy
 
 
+def seeds_spec():
+    yield from (b"2x2xf32=[1 2][3 -inf]", b"4xi8=-0x7", b"2xi1=true,0", b"8xq4_0=@-", b"0xui64")
+    yield from (b"f16=6e-8", b"bf16=1.5", b"f8E4M3FN=nan", b"3xcomplex<f64>=1,2j,1e3-2j")
+
+
 def seeds_safetensors():
     for dtype, size in {"F32": 32, "BF16": 16, "F8_E4M3": 8, "F6_E2M3": 6, "F4": 4}.items():
         entry = {"dtype": dtype, "shape": [2, 4], "data_offsets": [0, size]}
