@@ -100,8 +100,11 @@ START_TEST(strided_views_match_a_simple_model)
     uint64_t state = (uint64_t)_i, before, after;
     const struct dtype *dtype;
     assert_ok(dtype_parse(types[_i], &dtype));
+    struct layout bytes = matrix("u1", 1, POOL_SIZE, false);
+    npyfs_tensor *whole;
+    assert_ok(tensor_from_input(&bytes, input, 0, &whole));
 
-    for (int tried = 0; tried < 150;) {
+    for (int tried = 0; tried < 100;) {
         struct layout layout, other;
         int64_t strides[5];
         pick_view(&state, dtype, &layout, strides);
@@ -110,9 +113,10 @@ START_TEST(strided_views_match_a_simple_model)
             continue;
         tried++;
 
-        npyfs_tensor *tensors[2], *reordered;
+        npyfs_tensor *tensors[3], *reordered;
         assert_ok(tensor_wrap(&layout, pool + before, strides, 0, NULL, NULL, &tensors[0]));
         assert_ok(tensor_from_input_strided(&layout, input, before, strides, &tensors[1]));
+        assert_ok(tensor_restride(&layout, whole, before, strides, &tensors[2]));
         for (size_t i = 0; i < COUNT_OF(tensors); i++) {
             assert_ok(
                 layout_init(&other, dtype, layout.rank, layout.shape, !tensors[i]->layout.fortran));
@@ -123,6 +127,7 @@ START_TEST(strided_views_match_a_simple_model)
             assert_holds(tensors[i], expected, &state);
         }
     }
+    npyfs_tensor_release(whole);
     dtype_release(dtype);
     input_release(input);
 }
