@@ -1,0 +1,149 @@
+"""Benchmarks of live tensors, through the Python package.
+
+Each function takes a folder in shared memory, and returns one (ours, peer) pair of seconds for
+each round. The two sides take turns, so that a busy machine slows both. Run this file to print
+the median ratios.
+"""
+
+import contextlib
+import mmap
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import npyfs
+
+MIB = 1 << 20
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def paired(ours, peer, rounds):
+    """Both sides return their own time. Each goes first in half of the rounds."""
+    pairs = []
+    for number in range(rounds):
+        order = -1 if number % 2 else 1
+        pairs.append(tuple([side() for side in (ours, peer)[::order]][::order]))
+    return pairs
+
+
+@contextlib.contextmanager
+def scratch(folder):
+    with tempfile.TemporaryDirectory(prefix="npyfs-bench-", dir=folder) as path:
+        yield Path(path)
+
+
+def model_state():
+    """375 MiB in 150 tensors."""
+    values = np.random.default_rng(0).random(5 * MIB // 8, "float32")
+    return {f"run/layer{i}.weight": values + i for i in range(150)}
+
+
+def update_against(peer, state, folder, rounds):
+    with npyfs.Arena(folder / "arena") as arena:
+        # A commit's memory is warm once two earlier ones have been through it.
+        for _ in range(3):
+            arena.update(state)
+            peer()
+        return paired(lambda: seconds(lambda: arena.update(state)), lambda: seconds(peer), rounds)
+
+
+def update_vs_copy(folder, rounds=15):
+    """Arena.update against a plain copy into warm shared memory."""
+    state = model_state()
+    size = sum(array.nbytes for array in state.values())
+    with scratch(folder) as path, open(path / "plain", "w+b") as file:
+        file.truncate(size)
+        rows = np.frombuffer(mmap.mmap(file.fileno(), size), "float32").reshape(len(state), -1)
+
+        def copy():
+            for row, array in zip(rows, state.values()):
+                np.copyto(row, array)
+
+        return update_against(copy, state, path, rounds)
+
+
+def update_vs_safetensors(folder, rounds=9):
+    """Arena.update of torch tensors against safetensors.torch.save_file to tmpfs."""
+    import torch
+    from safetensors.torch import save_file
+
+    state = {name: torch.from_numpy(array) for name, array in model_state().items()}
+    with scratch(folder) as path:
+        return update_against(lambda: save_file(state, path / "peer"), state, path, rounds)
+
+
+def watch_vs_none(folder, rounds=3, duration=20):
+    """Steps of training with the default watch against the same steps without it.
+
+    Two equal models take turns step by step, for `duration` seconds a round. The watch's budget is
+    a share of the wall time, of which its own model has half, so it is given half the default.
+    """
+    import torch
+
+    import npyfs.torch
+
+    def trainer():
+        torch.manual_seed(0)
+        layers = [layer for _ in range(8) for layer in (torch.nn.Linear(512, 512), torch.nn.Tanh())]
+        model = torch.nn.Sequential(*layers)
+        optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
+
+        def step():
+            batch = torch.randn(64, 512)
+            optimizer.zero_grad()
+            torch.nn.functional.mse_loss(model(batch), batch).backward()
+            optimizer.step()
+
+        step()
+        return model, optimizer, lambda: seconds(step)
+
+    (model, optimizer, watched), (_, _, plain) = trainer(), trainer()
+    overhead = npyfs.torch.watch.__kwdefaults__["overhead"] / 2
+    totals = []
+    with scratch(folder) as path, npyfs.Arena(path / "arena") as arena:
+        with npyfs.torch.watch(arena, model, optimizer, overhead=overhead):
+            for _ in range(rounds):
+                pairs, end = [], time.monotonic() + duration
+                while time.monotonic() < end:
+                    pairs += paired(watched, plain, 2)
+                totals.append(tuple(map(sum, zip(*pairs))))
+    return totals
+
+
+def snapshot_10000_vs_100(folder, rounds=101):
+    """A snapshot of 10,000 versioned tensors against one of 100."""
+
+    def snapshotter(arena, count):
+        arena.update({f"t{i}": np.full(1024, i, "float32") for i in range(count)})
+
+        def snapshot():
+            taken = seconds(lambda: arena.snapshot("s"))
+            arena.drop_snapshot("s")
+            return taken
+
+        return snapshot
+
+    with scratch(folder) as path, npyfs.Arena(path / "a") as many, npyfs.Arena(path / "b") as few:
+        return paired(snapshotter(many, 10_000), snapshotter(few, 100), rounds)
+
+
+#: Each benchmark, and the most that its ratio should be.
+TARGETS = {
+    update_vs_copy: 1.25,
+    update_vs_safetensors: 1 / 6,
+    watch_vs_none: 1.02,
+    snapshot_10000_vs_100: 2,
+}
+
+if __name__ == "__main__":
+    for benchmark, target in TARGETS.items():
+        ratio = statistics.median(ours / peer for ours, peer in benchmark("/dev/shm"))
+        print(f"{benchmark.__name__:24} {ratio:6.3f}  (at most {target:.3g})", flush=True)

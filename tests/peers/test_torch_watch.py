@@ -1,0 +1,232 @@
+"""npyfs.torch.watch, within one process."""
+
+import inspect
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+import types
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import npyfs.torch  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = torch.nn.Embedding(5, 3)
+        self.norm = torch.nn.BatchNorm1d(3)
+        self.head = torch.nn.Linear(3, 5, bias=False)
+        self.head.weight = self.embed.weight
+        self.unused = torch.nn.Parameter(torch.arange(6.0).reshape(2, 3).bfloat16().T)
+
+    def forward(self):
+        return self.head(self.norm(self.embed(torch.arange(4)))).square().mean()
+
+
+def train(model, optimizer, steps=1):
+    def closure():
+        optimizer.zero_grad(set_to_none=True)
+        loss = model()
+        loss.backward()
+        return loss
+
+    for _ in range(steps):
+        loss = optimizer.step(closure)
+    return loss
+
+
+@pytest.fixture
+def model():
+    return Model()
+
+
+@pytest.fixture
+def optimizer(model):
+    return torch.optim.Adam(model.parameters(), lr=0.25)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time that passes only when told to, and for one second in each attempt to publish."""
+    clock = types.SimpleNamespace(now=100.0, attempts=0, monotonic=lambda: clock.now)
+    publish = npyfs.torch.Watch.publish
+
+    def slow_publish(self):
+        clock.now += 1
+        clock.attempts += 1
+        return publish(self)
+
+    monkeypatch.setattr(npyfs.torch, "time", clock)
+    monkeypatch.setattr(npyfs.torch.Watch, "publish", slow_publish)
+    return clock
+
+
+def test_the_whole_state_is_one_commit(arena, model, optimizer):
+    npyfs.torch.watch(arena, model, optimizer, prefix="run")
+    assert train(model, optimizer) > 0
+
+    for name, value in model.state_dict().items():
+        folder = "buffers" if "running" in name or "tracked" in name else "params"
+        assert arena[f"run/{folder}/{name}"].tolist() == value.tolist()
+    assert arena.tensor("run/params/unused").dtype == "bfloat16"
+    assert "run/grads/unused" not in arena
+    weight = model.embed.weight
+    assert np.array_equal(arena["run/grads/head.weight"], weight.grad)
+    average = optimizer.state[weight]["exp_avg"]
+    assert np.array_equal(arena["run/optimizer/embed.weight/exp_avg"], average)
+    assert arena["run/optimizer/param_groups/0/lr"] == 0.25
+    assert arena["run/step"] == 1
+    assert {arena.version(name) for name in arena} == {arena.version()}
+
+
+def test_its_files_are_copies(arena, model, optimizer):
+    npyfs.torch.watch(arena, model, optimizer)
+    train(model, optimizer)
+    arena["run/params/norm.weight"] = np.full(3, 77, "float32")
+    assert not (model.norm.weight == 77).any()
+
+
+def test_it_removes_what_it_no_longer_publishes_and_nothing_else(arena, model, optimizer):
+    arena.update({"run/params/of_an_earlier_run": 0, "run/loss": 0, "run2/params/w": 0})
+    npyfs.torch.watch(arena, model, optimizer, every=1)
+    train(model, optimizer)
+    assert "run/params/of_an_earlier_run" not in arena and "run/grads/norm.bias" in arena
+    model.norm.bias.requires_grad = False
+    train(model, optimizer)
+    assert "run/grads/norm.bias" not in arena
+    assert "run/loss" in arena and "run2/params/w" in arena
+
+
+def test_every_overrides_the_budget(arena, model, optimizer, clock):
+    watch = npyfs.torch.watch(arena, model, optimizer, every=3)
+    train(model, optimizer, 8)
+    assert (watch.step, watch.published, arena["run/step"]) == (8, 2, 6)
+    watch.publish()
+    assert arena["run/step"] == 8
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, 3), ({"overhead": 0.25}, 100)])
+def test_it_publishes_as_often_as_fits(arena, model, optimizer, clock, options, expected):
+    watch = npyfs.torch.watch(arena, model, optimizer, **options)
+    for _ in range(100):
+        clock.now += 3 if options else 2.5
+        train(model, optimizer)
+    assert watch.published == expected
+
+
+def test_a_failure_warns_once_and_training_goes_on(shm, model, optimizer, clock):
+    arena = npyfs.Arena(shm / "small", size=1 << 20)
+    watch = npyfs.torch.watch(arena, model, optimizer, every=1)
+    train(model, optimizer)
+    model.register_buffer("large", torch.zeros(1 << 20))
+    with pytest.warns(RuntimeWarning, match="step 2 was not published") as caught:
+        for _ in range(20):
+            train(model, optimizer)
+            clock.now += 1
+    assert len(caught) == 1 and arena["run/step"] == 1
+    assert clock.attempts == 4
+
+    del model.large
+    clock.now += 10
+    train(model, optimizer)
+    assert arena["run/step"] == watch.step == 22
+
+
+def stop_inside_a_commit(writer, arena):
+    probe = npyfs.Arena(arena.path, timeout=0.05)
+    while True:
+        arena.wait("other/0", timeout=60)
+        time.sleep(random.uniform(0, 0.005))
+        writer.send_signal(signal.SIGSTOP)
+        os.waitpid(writer.pid, os.WUNTRACED)
+        try:
+            probe["probe"] = 0
+        except TimeoutError:
+            return
+        writer.send_signal(signal.SIGCONT)
+
+
+def test_a_stopped_writer_does_not_hold_training_up(arena, model, optimizer):
+    program = """if True:
+        import npyfs, sys
+        arena = npyfs.Arena(sys.argv[1])
+        while True:
+            arena.update({f"other/{i}": i for i in range(100)})
+    """
+    # With this handle's own patience, the test would time out.
+    watch = npyfs.torch.watch(npyfs.Arena(arena.path, timeout=3600), model, optimizer)
+    with subprocess.Popen([sys.executable, "-c", program, arena.path]) as writer:
+        try:
+            stop_inside_a_commit(writer, arena)
+            with pytest.warns(RuntimeWarning, match=f"TimeoutError.*process {writer.pid}"):
+                train(model, optimizer, 5)
+        finally:
+            writer.kill()
+    watch.publish()
+    assert arena["run/step"] == 5
+
+
+def test_stopping_leaves_the_optimizer_as_it_was(arena, model, optimizer):
+    signature = inspect.signature(optimizer.step)
+    with npyfs.torch.watch(arena, model, optimizer, every=1):
+        assert inspect.signature(optimizer.step) == signature
+        train(model, optimizer)
+    train(model, optimizer)
+    assert arena["run/step"] == 1 and "step" not in vars(optimizer)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scheduler_first", [False, True])
+def test_a_scheduler_works_beside_it(arena, model, optimizer, scheduler_first):
+    def schedule():
+        return torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+
+    scheduler = schedule() if scheduler_first else None
+    watch = npyfs.torch.watch(arena, model, optimizer, every=1)
+    scheduler = scheduler or schedule()
+    for step in range(3):
+        if step == 2:
+            watch.stop()
+        train(model, optimizer)
+        scheduler.step()
+    assert arena["run/optimizer/param_groups/0/lr"] == 0.125
+    assert optimizer.param_groups[0]["lr"] == 0.25 / 8
+
+
+OPTIMIZERS = "SGD Adadelta Adagrad AdamW Adamax ASGD LBFGS NAdam RAdam RMSprop Rprop".split()
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_any_optimizer_will_do(arena, model, kind):
+    del model.unused
+    outsider = torch.nn.Parameter(torch.ones(1))
+    options = {"momentum": 0.9} if kind == "SGD" else {}
+    optimizer = getattr(torch.optim, kind)([*model.parameters(), outsider], lr=0.01, **options)
+    npyfs.torch.watch(arena, model, optimizer, prefix="a/b", every=1)
+    train(model, optimizer, 2)
+    assert arena["a/b/step"] == 2
+    assert any(name.startswith("a/b/optimizer/embed.weight/") for name in arena)
+
+
+def test_sparse_gradients_are_published_dense(arena):
+    model = torch.nn.Embedding(3, 1, sparse=True)
+    optimizer = torch.optim.SparseAdam(list(model.parameters()))
+    npyfs.torch.watch(arena, model, optimizer)
+    model(torch.tensor([2, 2])).sum().backward()
+    optimizer.step()
+    assert arena["run/grads/weight"].tolist() == [[0], [0], [2]]
+
+
+@pytest.mark.parametrize("options", [{"overhead": 0}, {"overhead": 2}, {"every": 0}])
+def test_a_senseless_rate_is_refused(arena, model, optimizer, options):
+    with pytest.raises(ValueError, match="expected"):
+        npyfs.torch.watch(arena, model, optimizer, **options)
