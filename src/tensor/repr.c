@@ -90,6 +90,8 @@ static int copy_sequence(struct text *text, struct literal *literal, unsigned ma
     while (rc > 0) {
         text_add_string(text, count++ > 0 ? ", " : "");
         rc = repr_add_literal(text, literal, max_depth - 1);
+        if (rc == 0 && tuple && count == 1 && literal_peek(literal) == ')')
+            rc = literal_unexpected(literal, "a comma in a tuple");
         if (rc == 0)
             rc = literal_more(literal, closing);
     }
