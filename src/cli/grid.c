@@ -59,20 +59,28 @@ void grid_add_tensor(struct grid *grid, enum style name_style, const char *name,
     grid_add(grid, STYLE_PLAIN, shape);
 }
 
-/* A bit for each column that has to go for the rows to fit the terminal. */
+/* How many columns of the terminal the rows lack. */
+static size_t overhang(const struct grid *grid)
+{
+    size_t width = 0;
+    for (size_t i = 0; grid->columns[i]; i++)
+        width += grid->widths[i] + (i > 0 ? GAP : 0);
+    return isatty(STDOUT_FILENO) ? width - min_u64(width, terminal_columns(STDOUT_FILENO)) : 0;
+}
+
+bool grid_fits(const struct grid *grid)
+{
+    return overhang(grid) == 0;
+}
+
+/* A bit for each column that has to go for the rows to fit. */
 static unsigned columns_to_hide(const struct grid *grid)
 {
-    size_t count = strlen(grid->columns);
-    size_t width = 0;
-    for (size_t i = 0; i < count; i++)
-        width += grid->widths[i] + (i > 0 ? GAP : 0);
-
-    size_t room = isatty(STDOUT_FILENO) ? terminal_columns(STDOUT_FILENO) : SIZE_MAX;
     unsigned hidden = 0;
-    for (size_t i = count; width > room && i-- > 0;) {
+    for (size_t i = strlen(grid->columns), excess = overhang(grid); excess > 0 && i-- > 0;) {
         if (isupper((unsigned char)grid->columns[i])) {
             hidden |= 1u << i;
-            width -= grid->widths[i] + GAP;
+            excess -= min_u64(excess, grid->widths[i] + GAP);
         }
     }
     return hidden;

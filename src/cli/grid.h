@@ -36,6 +36,9 @@ void grid_add_titles(struct grid *grid, const char *const *titles);
 void grid_add_tensor(struct grid *grid, enum style name_style, const char *name,
                      const struct layout *layout);
 
+/* False if the rows so far are wider than the terminal. */
+bool grid_fits(const struct grid *grid);
+
 /* Prints what is left, unless `rc` is a failure, and frees the grid. Returns the first failure. */
 int grid_finish(struct grid *grid, int rc);
 

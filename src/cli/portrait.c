@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* How many rows and columns are shown at each end. */
+/* The most rows and columns that are shown at each end. */
 #define EDGE 3
 #define BAR_COLUMNS 36
 #define DIGITS 6
@@ -17,29 +17,28 @@
 /* The first and last few of some indices. A tensor's rows are all its axes but the last. */
 struct ends {
     size_t count;
-    /* Some are left out, after the first EDGE. */
+    /* Some are left out, in the middle. */
     bool gap;
     uint64_t indices[2 * EDGE + 1];
 };
 
-static struct ends ends_of(uint64_t total)
+static struct ends ends_of(uint64_t total, size_t edge)
 {
-    struct ends ends = {.gap = total > COUNT_OF(ends.indices)};
-    ends.count = ends.gap ? 2 * EDGE : total;
+    struct ends ends = {.gap = total > 2 * edge + 1};
+    ends.count = ends.gap ? 2 * edge : total;
     for (size_t i = 0; i < ends.count; i++)
-        ends.indices[i] = i < EDGE ? i : total - ends.count + i;
+        ends.indices[i] = i < edge ? i : total - ends.count + i;
     return ends;
 }
 
-/* False where there are no values to show. */
-static bool find_corners(const struct layout *layout, struct ends *rows, struct ends *columns)
+static uint64_t row_size(const struct layout *layout)
 {
-    if (layout->items == 0 || (layout->dtype->block_items > 1 && !dtype_widens(layout->dtype)))
-        return false;
-    uint64_t row_size = layout->rank > 0 ? (uint64_t)layout->shape[layout->rank - 1] : 1;
-    *rows = ends_of(layout->items / row_size);
-    *columns = ends_of(row_size);
-    return true;
+    return layout->rank > 0 ? (uint64_t)layout->shape[layout->rank - 1] : 1;
+}
+
+static bool has_corners(const struct layout *layout)
+{
+    return layout->items > 0 && (layout->dtype->block_items == 1 || dtype_widens(layout->dtype));
 }
 
 /* Splits an index over the first `rank` axes. */
@@ -81,10 +80,9 @@ static int add_value(npyfs_tensor *tensor, uint64_t row, uint64_t column, bool j
                      struct text *text)
 {
     const struct layout *layout = &tensor->layout;
-    if (layout->rank == 0 || !layout->fortran) {
-        uint64_t row_size = layout->rank > 0 ? (uint64_t)layout->shape[layout->rank - 1] : 1;
-        return values_add_element(tensor, row * row_size + column, json, text);
-    }
+    if (layout->rank == 0 || !layout->fortran)
+        return values_add_element(tensor, row * row_size(layout) + column, json, text);
+
     uint64_t position[NPYFS_MAX_RANK];
     unravel(layout, layout->rank - 1, false, row, position);
     uint64_t index = column;
@@ -110,7 +108,7 @@ static int add_corner_row(struct grid *grid, npyfs_tensor *tensor, const uint64_
 
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < columns->count; i++) {
-        if (columns->gap && i == EDGE)
+        if (columns->gap && i == columns->count / 2)
             grid_add(grid, STYLE_FAINT, ellipsis());
         if (row)
             rc = add_value(tensor, *row, columns->indices[i], false, &cell);
@@ -123,24 +121,32 @@ static int add_corner_row(struct grid *grid, npyfs_tensor *tensor, const uint64_
     return rc;
 }
 
+static int add_corner_rows(struct grid *grid, npyfs_tensor *tensor, const struct ends *columns)
+{
+    const struct layout *layout = &tensor->layout;
+    struct ends rows = ends_of(layout->items / row_size(layout), EDGE);
+    int rc = layout->rank > 0 ? add_corner_row(grid, tensor, NULL, columns) : 0;
+    for (size_t i = 0; rc == 0 && i < rows.count; i++) {
+        for (size_t cell = 0; rows.gap && i == EDGE && grid->columns[cell]; cell++)
+            grid_add(grid, STYLE_FAINT, cell == 0 ? ellipsis() : "");
+        rc = add_corner_row(grid, tensor, &rows.indices[i], columns);
+    }
+    return rc;
+}
+
+/* With as many columns as the terminal has room for. */
 static int print_corners(npyfs_tensor *tensor)
 {
-    struct ends rows, columns;
-    if (!find_corners(&tensor->layout, &rows, &columns))
-        return 0;
-
-    char letters[] = "lrrrrrrr";
-    letters[1 + columns.count + columns.gap] = '\0';
-    struct grid grid = {.columns = letters};
-    int rc = print_line(STYLE_PLAIN, NULL);
-    if (rc == 0 && tensor->layout.rank > 0)
-        rc = add_corner_row(&grid, tensor, NULL, &columns);
-    for (size_t i = 0; rc == 0 && i < rows.count; i++) {
-        for (size_t cell = 0; rows.gap && i == EDGE && letters[cell]; cell++)
-            grid_add(&grid, STYLE_FAINT, cell == 0 ? ellipsis() : "");
-        rc = add_corner_row(&grid, tensor, &rows.indices[i], &columns);
+    for (size_t edge = EDGE;; edge--) {
+        struct ends columns = ends_of(row_size(&tensor->layout), edge);
+        char letters[] = "lrrrrrrr";
+        letters[1 + columns.count + columns.gap] = '\0';
+        struct grid grid = {.columns = letters};
+        int rc = add_corner_rows(&grid, tensor, &columns);
+        if (rc < 0 || edge == 1 || grid_fits(&grid))
+            return grid_finish(&grid, rc < 0 ? rc : print_line(STYLE_PLAIN, NULL));
+        text_deinit(&grid.cells);
     }
-    return grid_finish(&grid, rc);
 }
 
 /* A bin that is not empty always shows: outliers are what people look for. */
@@ -243,9 +249,9 @@ int portrait_print(const char *name, npyfs_tensor *tensor, const struct summary 
     int rc = histogram_make(tensor, summary, &histogram);
     if (rc == 0)
         rc = print_title(name, &tensor->layout);
-    if (rc == 0 && summary->kind != VALUE_OTHER && tensor->layout.items > 0)
+    if (rc == 0 && summary->kind != VALUE_OTHER && tensor->layout.items > 1)
         rc = print_figures(&tensor->layout, summary);
-    if (rc == 0)
+    if (rc == 0 && has_corners(&tensor->layout))
         rc = print_corners(tensor);
     if (rc == 0 && histogram.bin_count > 1)
         rc = print_histogram(&histogram, summary->kind);
@@ -255,7 +261,10 @@ int portrait_print(const char *name, npyfs_tensor *tensor, const struct summary 
 static int add_json_corners(npyfs_tensor *tensor, struct text *text)
 {
     struct ends rows = {0}, columns = {0};
-    find_corners(&tensor->layout, &rows, &columns);
+    if (has_corners(&tensor->layout)) {
+        rows = ends_of(tensor->layout.items / row_size(&tensor->layout), EDGE);
+        columns = ends_of(row_size(&tensor->layout), EDGE);
+    }
     text_add_string(text, "{\"rows\": [");
     for (size_t i = 0; i < rows.count; i++) {
         text_add_string(text, i > 0 ? ", " : "");

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/nearest.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -167,20 +168,26 @@ static int compare_for_people(const void *a, const void *b)
     return strverscmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* Arenas sort by path, where the suffix can put a name behind the longer ones that it begins. */
-static bool in_byte_order(const char *first, const char *second)
+/* Whether two names first differ in a number, and that is smaller in the second. */
+static bool counts_backwards(const char *first, const char *second)
 {
-    return strcmp(first, second) < 0 || strncmp(first, second, strlen(second)) == 0;
+    size_t at = 0;
+    while (first[at] && first[at] == second[at])
+        at++;
+    while (at > 0 && isdigit((unsigned char)first[at - 1]))
+        at--;
+    return isdigit((unsigned char)first[at]) && isdigit((unsigned char)second[at]) &&
+           strtoull(first + at, NULL, 10) > strtoull(second + at, NULL, 10);
 }
 
 void selection_order_for_people(struct selection *selection)
 {
     for (size_t i = 1; i < selection->count; i++) {
-        if (!in_byte_order(selection->names[i - 1], selection->names[i]))
+        if (counts_backwards(selection->names[i - 1], selection->names[i])) {
+            qsort(selection->names, selection->count, sizeof *selection->names, compare_for_people);
             return;
+        }
     }
-    if (selection->count > 1)
-        qsort(selection->names, selection->count, sizeof *selection->names, compare_for_people);
 }
 
 int selection_load(const struct selection *selection, size_t index, npyfs_tensor **out_tensor)

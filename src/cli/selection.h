@@ -35,7 +35,7 @@ int selection_init(struct selection *selection, npyfs_provider *source);
 int selection_narrow(struct selection *selection, char *const *patterns, size_t count,
                      bool repeats);
 
-/* Puts layer 2 before layer 10, unless the source has an order of its own, such as a model's. */
+/* Sorts so that layer 2 is before layer 10. An order whose layers count up is kept: a model's. */
 void selection_order_for_people(struct selection *selection);
 
 int selection_load(const struct selection *selection, size_t index, npyfs_tensor **out_tensor);

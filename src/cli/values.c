@@ -154,7 +154,7 @@ void text_add_number(struct text *text, enum value_kind kind, long double value,
 {
     if (isnan(value))
         text_add_string(text, "nan"); /* with no sign */
-    else if (kind == VALUE_INTEGER)
+    else if (kind == VALUE_INTEGER || (fabsl(value) < 1e7 && fabsl(value) >= pow(10, digits)))
         text_add_format(text, "%.0Lf", value);
     else
         text_add_format(text, "%.*Lg", digits, value);

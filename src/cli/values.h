@@ -34,7 +34,7 @@ typedef void batch_fn(void *context, struct batch *batch);
 /* Visits every element of a tensor of numbers, and reports progress. */
 int values_scan(npyfs_tensor *tensor, batch_fn *visit, void *context);
 
-/* Adds an integer exactly, and others to `digits` significant digits. */
+/* Adds an integer exactly, and others to `digits` significant digits or a few more. */
 void text_add_number(struct text *text, enum value_kind kind, long double value, int digits);
 
 /* Adds the element at an index in the tensor's own order, for people or as a JSON value. */

@@ -183,5 +183,6 @@ def test_the_table_leads_to_the_first_bad_layer(cli, tmp_path):
         "h.10\tfloat32\t(2,)\t1\t1\t1\t0\t1\t0",
         "NaN or Inf in 2 of 3 tensors, first in h.2",
     ]
-    save_safetensors(store, {"stem": bad, "head": bad})
-    assert cli("show", store).stdout.endswith("first in stem\n")
+    for names, first in (("stem h.2 h.10 head", "stem"), ("h.2.a h.1.b h.10.a", "h.1.b")):
+        save_safetensors(store, dict.fromkeys(names.split(), bad))
+        assert cli("show", store).stdout.endswith(f"first in {first}\n")

@@ -94,3 +94,10 @@ def test_long_work_shows_progress_and_wipes_it(shm):
     *drawn, last = drain(master).split("\r")[1:]
     assert run.returncode == 0 and last == "\x1b[K"
     assert drawn and all(re.fullmatch("importing [ -~]{1,19}\x1b\\[K", line) for line in drawn)
+
+
+def test_corners_shrink_to_fit(tmp_path):
+    np.save(tmp_path / "x.npy", np.full((2, 100), -1.2345e-20))
+    for columns, shown in ((90, "0 1 2 … 97 98 99"), (70, "0 1 … 98 99"), (50, "0 … 99")):
+        output = on_terminal("show", tmp_path / "x.npy", columns=columns, NO_COLOR="1")[1]
+        assert shown in [" ".join(line.split()) for line in output.splitlines()]
