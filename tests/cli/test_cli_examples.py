@@ -46,14 +46,9 @@ def commands_in(path):
     return (readme_commands if path.suffix == ".md" else page_commands)(path.read_text())
 
 
-DOCUMENTS = [
-    ROOT / "README.md",
-    *(
-        page
-        for page in sorted((ROOT / "man").glob("*.[157]"))
-        if ".Sh EXAMPLES" in page.read_text()
-    ),
-]
+# The examples of npyfs-python(7) are Python, and tests/python runs them.
+PAGES = sorted(set((ROOT / "man").glob("*.[157]")) - {ROOT / "man/npyfs-python.7"})
+DOCUMENTS = [ROOT / "README.md", *(page for page in PAGES if ".Sh EXAMPLES" in page.read_text())]
 
 
 @pytest.fixture
