@@ -6,10 +6,10 @@
 
 #include <string.h>
 
-/* Those with a magic number come before those that are told by their looks. */
+/* A safetensors header may have a length that spells a zip signature, so its probe comes first. */
 static const struct format *const formats[] = {
-    &format_npy,          &format_gguf,        &format_irpa,       &format_zip,
-    &format_torch_legacy, &format_safetensors, &format_shard_list,
+    &format_npy, &format_gguf,         &format_irpa,       &format_safetensors,
+    &format_zip, &format_torch_legacy, &format_shard_list,
 };
 
 #define DOWNLOAD_AGAIN "the download failed: check its address and your access, and try again"

@@ -78,6 +78,13 @@ def test_unusual_headers(mount, tmp_path, case):
     stores.assert_same_arrays(stores.load_all(mounted), {"x": np.float32([2])})
 
 
+def test_a_length_that_reads_as_a_zip_signature(tmp_path):
+    header = (b'{"x":%s}' % ONE_FLOAT).ljust(int.from_bytes(b"PK\3\4", "little"))
+    path = stores.write(tmp_path / "model", safetensors_file(header, TWO))
+    assert [tensor["name"] for tensor in stores.listing(path)["tensors"]] == ["x"]
+    path.unlink()
+
+
 def test_names_that_cannot_be_paths_are_escaped(mount, tmp_path):
     paths = {
         "": "%%",
