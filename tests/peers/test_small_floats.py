@@ -19,11 +19,16 @@ SAFETENSORS_TYPES = {
     "float4_e2m1fn": ("F4", 4),
 }
 OTHER_TYPES = ["float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz"]
+OTHER_TYPES += ["float6_e2m3fn_padded", "float6_e3m2fn_padded", "float4_e2m1fn_padded"]
+
+
+def peer_type(name):
+    return getattr(ml_dtypes, name.removesuffix("_padded"))
 
 
 def widen(codes, name):
     with np.errstate(invalid="ignore"):
-        return codes.view(getattr(ml_dtypes, name)).astype(np.float32)
+        return codes.view(peer_type(name)).astype(np.float32)
 
 
 def all_codes(bits):
@@ -70,7 +75,7 @@ def test_float32_saved_over_a_small_float_rounds_as_ml_dtypes_does(mount, tmp_pa
     ends = np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], "<u4")
     values = (tops[:, None] | ends).ravel().view("<f4")
     with np.errstate(invalid="ignore", over="ignore"):
-        codes = values.astype(getattr(ml_dtypes, name)).view(all_codes(bits_of(name)).dtype)
+        codes = values.astype(peer_type(name)).view(all_codes(bits_of(name)).dtype)
 
     overlay = f"overlay={tmp_path / 'changes'},nosync"
     mounted = mount_codes(mount, tmp_path, name, np.zeros_like(codes), "-o", overlay)
