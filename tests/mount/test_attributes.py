@@ -75,6 +75,9 @@ def test_archive_copies_out_and_back(mnt, mount, tmp_path, copy):
 
 def test_copied_attributes_do_not_override_the_facts(mnt, old):
     os.setxattr(mnt / "x.npy", "user.npyfs.shape", b"7,7")
+    os.removexattr(mnt / "x.npy", "user.npyfs.shape")
+    with fails(errno.EOPNOTSUPP):
+        os.setxattr(mnt / "x.npy", "user.colour", b"red")
     assert attribute(mnt / "x.npy", "shape") == "1000"
 
 
@@ -182,3 +185,8 @@ def test_default_size_is_half_of_the_filesystem(mnt, shm):
     ours, theirs = os.statvfs(mnt), os.statvfs(shm)
     half = theirs.f_blocks * theirs.f_frsize / 2
     assert ours.f_blocks * ours.f_frsize == pytest.approx(half, abs=2**16)
+
+
+def test_file_of_several_arrays_tells_of_its_first(mnt):
+    write(mnt / "x.npy", npy(np.zeros((2, 3), "i2"), np.zeros(7)))
+    assert [attribute(mnt / "x.npy", name) for name in ("dtype", "shape")] == ["int16", "2,3"]

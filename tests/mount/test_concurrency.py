@@ -2,8 +2,10 @@
 
 import concurrent.futures
 import contextlib
+import errno
 import os
 import random
+import shutil
 import time
 from pathlib import Path
 
@@ -103,6 +105,41 @@ def test_threads_of_one_process(mnt):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert mnt.errors() == ""
+
+
+def keep_meddling(slot, root):
+    rng = random.Random(slot)
+    for number in Board.count(slot):
+        folder, other = (root / name for name in rng.sample("ab", 2))
+        path, target = (rng.choice([folder, other]) / rng.choice(["x.npy", "y.npy"]) for _ in "12")
+        function, *args = rng.choice(
+            [
+                *[(save, path, number), (load, path), (load_mapped, path)] * 3,
+                (rewrite_magic, path),
+                (os.chmod, path, 0o600),
+                (os.rename, path, target),
+                (os.unlink, path),
+                (os.listdir, folder),
+                (os.mkdir, folder),
+                (os.rename, folder, other),
+                (shutil.rmtree, folder),
+            ]
+        )
+        try:
+            function(*args)
+        except OSError as error:
+            expected = [errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY]
+            if error.errno not in expected + [errno.ESTALE] * (function is rewrite_magic):
+                raise
+
+
+def rewrite_magic(path):
+    write(path, b"\x93", os.O_RDWR)
+
+
+def test_names_that_come_and_go_never_show_half_a_file(mnt, spawn, cli, arena_path):
+    run_together(spawn, [(keep_meddling, mnt.path)] * 6, 20_000 if SOAK else 1000)
+    cli("check", arena_path)
 
 
 def keep_publishing(slot, root):

@@ -1,5 +1,6 @@
 """When written bytes become the tensor, and who sees them until then."""
 
+import contextlib
 import errno
 import mmap
 import os
@@ -12,6 +13,7 @@ from support.arrays import npy
 from support.files import REPLACE, fails, opened, read, read_all, tree, used, write, write_all
 from support.mounts import eventually
 from support.processes import sh
+from support.users import require_namespaces
 
 ARRAY = np.arange(1, 50_001.0)
 NEW = npy(ARRAY)
@@ -67,9 +69,9 @@ def test_new_name_shows_only_once_complete(mnt, peer):
 
 
 def test_new_name_that_is_never_complete_holds_nothing(mnt, peer, arena):
-    with fails(errno.EINVAL, errno.EIO):
+    with fails(errno.EINVAL):
         write(mnt / "x.npy", NEW[:5000])
-    assert not peer(read, mnt / "x.npy")
+    assert read(mnt / "x.npy") is peer(read, mnt / "x.npy") is None
     assert list(arena) == []
 
 
@@ -200,11 +202,9 @@ def test_truncate_and_start_again(mnt, old, peer):
 @pytest.mark.parametrize("size", [0, 100, 200, 10**6])
 def test_truncating_a_tensor_loses_nothing(mnt, old, size):
     sh('truncate -s "$2" "$1"', mnt / "x.npy", size, check=False)
-    sh('"$PYTHON" -Sc "$2" "$1"', mnt / "x.npy", TRUNCATE.format(size), check=False)
+    with contextlib.suppress(OSError):
+        os.truncate(mnt / "x.npy", size)
     assert read(mnt / "x.npy") == old
-
-
-TRUNCATE = "import os, sys; os.truncate(sys.argv[1], {})"
 
 
 @pytest.mark.parametrize("script", ['touch "$1"', ': > "$1"', '/bin/true > "$1"'])
@@ -260,3 +260,21 @@ def test_unlinked_draft_does_not_come_back(mnt, old, peer):
         os.unlink(mnt / "x.npy")
         write_all(fd, NEW[5000:])
     assert tree(mnt) == peer(tree, mnt.path) == {}
+
+
+def test_folder_with_a_draft_is_not_empty(mnt, peer):
+    os.mkdir(mnt / "d")
+    with opened(mnt / "d/x.npy", REPLACE) as fd:
+        with fails(errno.ENOTEMPTY):
+            peer(os.rmdir, mnt / "d")
+        write_all(fd, NEW)
+    assert peer(tree, mnt.path) == {"d/x.npy": NEW}
+
+
+def test_clients_in_a_pid_namespace(mnt, old, tmp_path):
+    require_namespaces()
+    write(tmp_path / "new.npy", NEW)
+    script = 'head -c 500 "$1" > "$2" && exit 1; cat "$1" > "$2" && cmp "$1" "$2"'
+    command = 'unshare --pid --fork bash -c "$1" bash "$2" "$3" 2> /dev/null'
+    sh(command, script, tmp_path / "new.npy", mnt / "x.npy")
+    assert read(mnt / "x.npy") == NEW

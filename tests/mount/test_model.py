@@ -246,9 +246,9 @@ class Run:
         return any(map(self.is_settled_at_release, writers))
 
     def unlink(self):
-        name = self.rng.choice(NAMES)
-        expected = outcome(self.model.unlink, name)
-        self.both(self.rng.randrange(PROCESSES), expected, os.unlink, self.root / name)
+        process, name = self.rng.randrange(PROCESSES), self.rng.choice(NAMES)
+        expected = outcome(self.model.unlink, process, name)
+        self.both(process, expected, os.unlink, self.root / name)
 
     def rename(self):
         process, (source, target) = self.rng.randrange(PROCESSES), self.rng.sample(NAMES, 2)

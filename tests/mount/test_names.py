@@ -200,7 +200,7 @@ def test_renaming_a_refused_file_onto_a_tensor(mnt, old, peer, data, flags):
     try:
         write(mnt / "x.tmp", data, flags)
     except OSError as error:
-        assert error.errno in (errno.EINVAL, errno.EIO)
+        assert error.errno == errno.EINVAL
     with fails(errno.EINVAL):
         os.rename(mnt / "x.tmp", mnt / "x.npy")
     assert peer(read, mnt / "x.npy") == old
@@ -243,6 +243,6 @@ def test_only_files_and_folders(mnt, old):
         lambda: os.link(mnt / "x.npy", mnt / "y.npy"),
         lambda: os.mkfifo(mnt / "y.npy"),
     ):
-        with fails(errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+        with fails(errno.EPERM):
             make()
     assert tree(mnt) == {"x.npy": old}

@@ -52,7 +52,7 @@ def test_refused_at_the_header(mnt, old, peer, case, name):
         os.close(fd)
     assert re.search(reason, refusal(mnt, name))
     assert peer(read, mnt / "x.npy") == read(mnt / "x.npy") == old
-    assert not peer(read, mnt / "new.npy")
+    assert os.listdir(mnt) == ["x.npy"]
 
 
 def test_what_is_just_inside_the_limits_is_accepted(mnt, peer):
@@ -116,7 +116,7 @@ def test_safetensors_is_no_array(mnt, old, peer):
 
 @pytest.mark.parametrize("shell", ["bash", "dash", "zsh"])
 def test_text_from_a_shell(mnt, old, shell):
-    assert sh('echo hello there > "$1"', mnt / "x.npy", shell=shell, check=False).returncode != 0
+    assert sh('echo oops > "$1"', mnt / "x.npy", shell=shell, check=False).returncode != 0
     assert refusal(mnt, "x.npy")
     assert read(mnt / "x.npy") == old
 
@@ -129,14 +129,14 @@ def test_text_from_a_shell(mnt, old, shell):
 def test_cut_off_stream_fails_the_close(mnt, old, peer, data):
     fd = os.open(mnt / "x.npy", REPLACE)
     write_all(fd, data)
-    with fails(errno.EINVAL, errno.EIO):
+    with fails(errno.EINVAL):
         os.close(fd)
     assert refusal(mnt, "x.npy")
     assert peer(read, mnt / "x.npy") == old
 
 
 def test_cut_off_stream_says_what_was_found_and_expected(mnt, old):
-    with fails(errno.EINVAL, errno.EIO):
+    with fails(errno.EINVAL):
         write(mnt / "x.npy", CUT)
     line = refusal(mnt, "x.npy")
     assert re.search(r"\b(100000|99872)\b", line) and re.search(r"\b(400128|400000)\b", line)
@@ -145,7 +145,7 @@ def test_cut_off_stream_says_what_was_found_and_expected(mnt, old):
 def test_trailing_bytes_that_are_no_array(mnt, old, peer):
     fd = os.open(mnt / "x.npy", REPLACE)
     write_all(fd, NEW + b"and some text")
-    with fails(errno.EINVAL, errno.EIO):
+    with fails(errno.EINVAL):
         os.close(fd)
     assert refusal(mnt, "x.npy")
     assert peer(read, mnt / "x.npy") == old
@@ -154,7 +154,7 @@ def test_trailing_bytes_that_are_no_array(mnt, old, peer):
 def test_failed_close_does_not_stick(mnt, old, peer):
     with opened(mnt / "x.npy", REPLACE) as fd:
         write_all(fd, CUT)
-        with fails(errno.EINVAL, errno.EIO):
+        with fails(errno.EINVAL):
             os.close(os.dup(fd))
         write_all(fd, NEW[len(CUT) :])
     assert peer(read, mnt / "x.npy") == NEW
@@ -167,7 +167,7 @@ def test_close_fails_in_any_thread_of_the_opener(mnt, old):
 
     fd = in_a_thread(os.open, mnt / "x.npy", REPLACE)
     write_all(fd, CUT)
-    with fails(errno.EINVAL, errno.EIO):
+    with fails(errno.EINVAL):
         in_a_thread(os.close, fd)
 
 
@@ -267,9 +267,33 @@ def test_errors_cannot_drive_a_terminal(mnt):
 
 
 def test_errors_keeps_the_recent_ones(mnt):
-    for number in range(1500):
+    for number in range(4000):
         with fails(errno.EINVAL):
             write(mnt / f"{number}.npy", b"this is no array")
     lines = mnt.errors().splitlines()
-    assert "1499.npy" in lines[-1]
-    assert 10 <= len(lines) < 1500
+    assert "3999.npy" in lines[-1]
+    assert len(lines) < 4000 and len(mnt.errors()) >= 128 << 10
+
+
+def test_refused_temporary_file_can_be_removed_by_its_maker(mnt, peer):
+    with fails(errno.EINVAL):
+        write(mnt / "x.tmp", b"this is no array")
+    assert peer(tree, mnt.path) == {}
+    os.unlink(mnt / "x.tmp")
+    assert read(mnt / "x.tmp") is None
+
+
+def test_second_array_that_does_not_fit_leaves_the_first(mount, peer):
+    mnt = mount("-o", "size=1M")
+    with fails(errno.ENOSPC), open(mnt / "x.npy", "wb") as file:
+        np.save(file, np.arange(10))
+        np.save(file, np.zeros(2**20))
+    assert peer(read, mnt / "x.npy") == npy(np.arange(10))
+
+
+def test_bytes_without_a_header_count_against_the_size(mount):
+    mnt = mount("-o", "size=4M")
+    with fails(errno.ENOSPC, errno.EINVAL), opened(mnt / "x.npy", REPLACE) as fd:
+        for offset in range(4096, 64 << 20, 1 << 20):
+            os.pwrite(fd, b"x" * (1 << 20), offset)
+        pytest.fail("64 MiB were accepted")

@@ -71,7 +71,7 @@ def test_memory_is_filled_only_once_complete(memory, path):
 
 
 def test_cut_off_stream_leaves_the_memory(memory, path):
-    with fails(errno.EINVAL, errno.EIO):
+    with fails(errno.EINVAL):
         write(path, npy(VALUES)[:-4])
     assert (memory == -1).all()
 
@@ -105,6 +105,14 @@ def test_partial_update_stores_only_what_it_wrote(memory, path):
     with opened(path, os.O_RDWR) as fd:
         os.pwrite(fd, np.float32(5).tobytes(), 128 + 4)
         memory[:] = 2
+    assert memory.ravel().tolist() == [2, 5] + [2] * 22
+
+
+def test_mapped_update_stores_only_what_it_changed(memory, path):
+    mapped = np.load(path, mmap_mode="r+")
+    mapped[0, 1] = 5
+    memory[:] = 2
+    mapped.flush()
     assert memory.ravel().tolist() == [2, 5] + [2] * 22
 
 

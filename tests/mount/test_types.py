@@ -236,3 +236,10 @@ def test_tensor_above_4_gib(mount):
             assert (np.frombuffer(file.read(row.nbytes), "<i8") == number).all()
     assert (np.load(mnt / "x.npy", mmap_mode="r")[-1] == rows - 1).all()
     assert status_field(mnt.pid, "RssAnon") < 64 << 20
+
+
+def test_raw_tree_can_be_written(mnt):
+    write(mnt / ".raw/x.npy", BFLOAT16)
+    with opened(mnt / ".raw/x.npy", os.O_RDWR) as fd:
+        os.pwrite(fd, bytes.fromhex("4040"), 128)
+    assert np.load(mnt / "x.npy").tolist() == [3, 2, -1]

@@ -1,5 +1,6 @@
 """Partial updates, appends and concatenated arrays."""
 
+import contextlib
 import errno
 import os
 import struct
@@ -8,7 +9,18 @@ import numpy as np
 import pytest
 
 from support.arrays import assert_same, header, npy
-from support.files import fails, opened, read, read_all, refusal, tree, used, write, write_all
+from support.files import (
+    REPLACE,
+    fails,
+    opened,
+    read,
+    read_all,
+    refusal,
+    tree,
+    used,
+    write,
+    write_all,
+)
 from support.mounts import eventually
 from support.processes import sh
 
@@ -243,7 +255,7 @@ def test_appends_of_several_processes_all_count(mnt, spawn):
 
 
 def test_cut_off_append_keeps_what_was_there(mnt, old, peer):
-    with fails(errno.EINVAL, errno.EIO):
+    with fails(errno.EINVAL):
         write(mnt / "x.npy", npy(B)[:1000], APPEND)
     assert peer(read, mnt / "x.npy") == old
     write(mnt / "x.npy", npy(A), APPEND)
@@ -282,3 +294,54 @@ def test_save_replaces_all_concatenated_arrays(mnt, arena):
     np.save(mnt / "x.npy", B)
     assert tree(mnt) == {"x.npy": npy(B)}
     assert list(arena) == ["x"]
+
+
+def test_append_to_a_replaced_tensor_is_stale(mnt, old, peer, arena):
+    with fails(errno.ESTALE), opened(mnt / "x.npy", APPEND) as fd:
+        arena["x"] = A
+        write_all(fd, npy(B))
+    assert peer(read, mnt / "x.npy") == npy(A)
+
+
+def test_update_outlasts_what_leaves_the_content_alone(mnt, old, peer):
+    with opened(mnt / "x.npy", os.O_RDWR) as fd:
+        os.pwrite(fd, b"abcd", 128)
+        peer(os.chmod, mnt / "x.npy", 0o600)
+        peer(os.utime, mnt / "x.npy")
+        peer(os.mkdir, mnt / ".snapshots/s")
+        peer(os.rename, mnt / "x.npy", mnt / "y.npy")
+    assert peer(tree, mnt.path) == {"y.npy": patched(old, 128, b"abcd")}
+    assert peer(os.stat, mnt / "y.npy").st_mode & 0o777 == 0o600
+    assert tree(mnt / ".snapshots/s") == {"x.npy": old}
+
+
+def test_refusal_of_one_writer_does_not_cost_another_its_bytes(mnt, old, peer):
+    with opened(mnt / "x.npy", os.O_RDWR) as fd:
+        os.pwrite(fd, b"abcd", 128)
+        with fails(errno.EINVAL):
+            peer(write, mnt / "x.npy", b"this is no array", os.O_WRONLY)
+    assert peer(read, mnt / "x.npy") == patched(old, 128, b"abcd")
+
+
+def test_cut_off_append_does_not_cost_an_updater_its_bytes_in_silence(mnt, old, peer):
+    fd = os.open(mnt / "x.npy", os.O_RDWR)
+    os.pwrite(fd, b"abcd", 128)
+    with fails(errno.EINVAL):
+        peer(write, mnt / "x.npy", npy(B)[:1000], APPEND)
+    try:
+        os.fsync(fd)
+    except OSError:
+        expected = old
+    else:
+        expected = patched(old, 128, b"abcd")
+    with contextlib.suppress(OSError):
+        os.close(fd)
+    assert peer(read, mnt / "x.npy") == expected
+
+
+def test_append_while_the_saver_still_has_the_file_open(mnt, peer):
+    with opened(mnt / "x.npy", REPLACE) as fd:
+        write_all(fd, npy(A))
+        os.fsync(fd)
+        peer(write, mnt / "x.npy", npy(B), APPEND)
+    assert read(mnt / "x.npy") == peer(read, mnt / "x.npy") == npy(A, B)

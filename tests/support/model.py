@@ -43,7 +43,7 @@ class Version:
 
 @dataclass(eq=False)
 class Draft:
-    name: str
+    name: str | None  # None once it is unlinked.
     base: Version | None  # What a partial update changes.
     data: bytearray
     written: bytearray  # 0 for each byte of a gap.
@@ -86,7 +86,7 @@ class Model:
         return [handle for handle in self.handles if handle.draft and handle.draft.name == name]
 
     def is_stale(self, draft):
-        return draft.base is not None and draft.base is not self.files.get(draft.name)
+        return draft.name and draft.base and draft.base is not self.files.get(draft.name)
 
     def _has_no_draft(self, process, name):
         return all(handle.process != process for handle in self.writers(name))
@@ -143,7 +143,9 @@ class Model:
         self._change(handle).resize(size)
 
     def _commit(self, draft):
-        version = self.files[draft.name] = Version(bytes(draft.data))
+        version = Version(bytes(draft.data))
+        if draft.name:
+            self.files[draft.name] = version
         draft.base = draft.base and version
         draft.writers.clear()
         draft.committed = True
@@ -179,7 +181,8 @@ class Model:
     def close(self, handle):
         """The close of the last descriptor: a flush, and the release."""
         draft = handle.draft
-        if draft and not draft.base:
+        replaces = draft and draft.name and not draft.base
+        if replaces:
             if draft.has_gaps() and draft.writers:  # Its commit must show, to be waited for.
                 decided(self.contents().get(draft.name) != draft.data)
             if not (draft.complete() or self.contents().get(draft.name)):
@@ -191,31 +194,35 @@ class Model:
             self.handles.remove(handle)
             raise
         self.handles.remove(handle)
-        if draft and not draft.base:
+        if replaces:
             if draft.writers and draft.complete():
                 self._commit(draft)
             self.files.setdefault(draft.name, Version(b""))
 
-    def unlink(self, name):
-        decided(not self.writers(name))
+    def _move_drafts(self, source, target):
+        for handle in self.writers(source):
+            handle.draft.name = target
+
+    def unlink(self, process, name):
+        decided(name in self.files or self._has_no_draft(process, name))
         self._version(name)
         del self.files[name]
+        self._move_drafts(name, None)
 
     def rename(self, process, source, target):
-        decided(source != target and self._has_no_draft(process, target))
-        if writers := self.writers(source):
+        decided(not self.writers(target))
+        if (writers := self.writers(source)) and not self.contents().get(source):
             handle = writers[0]
             decided(len(writers) == 1 and handle.process == process and not handle.error)
             decided(source not in self.files and handle.draft.data and not handle.draft.committed)
-            decided(not self.writers(target))
-            handle.draft.name = target
+            self._move_drafts(source, target)
             return
         version = self._version(source)
-        decided(not self.writers(target))
         if not version.data and self.contents().get(target):
             decided(target in self.tensors())
             refuse(errno.EINVAL)
         self.files[target] = self.files.pop(source)
+        self._move_drafts(source, target)
 
     def commit(self, changes):
         """A transaction of the library. None removes a tensor."""
