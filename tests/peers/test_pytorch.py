@@ -145,11 +145,27 @@ def test_pairs_of_float4_unfold(mount, save):
     assert_shows(mount(save(packed)), expected)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.2", reason="this PyTorch cannot save complex32")
+def test_complex32_has_its_raw_form(mount, save):
+    tensor = torch.tensor([1 + 2j, -3j]).to(torch.complex32)
+    raw = np.load(mount(save({"z": tensor.conj()})) / ".raw/z.npy")
+    assert raw.shape == (2,) and np.frombuffer(raw, "f2").tolist() == [1, -2, 0, 3]
+
+
 def test_views_of_one_storage(mount, save):
     mounted = mount(save(views()))
     assert_shows(mounted, flatten(views()))
     assert np.load(mounted / "channels_last.npy").ravel().tolist() == list(range(12))
     assert np.load(mounted / "fortran.npy").flags.f_contiguous
+
+
+def test_the_library_views_strided_tensors_with_no_copy(save):
+    store = pytest.importorskip("npyfs").open(save(views()))
+    for name, array in flatten(views()).items():
+        assert np.array_equal(store[name], array), name
+    for name in ["stepped", "permuted", "broadcast"]:
+        assert store[name].strides == as_numpy(views()[name]).strides
+        assert np.shares_memory(store[name], store["base"])
 
 
 def test_random_views(mount, save):
@@ -366,20 +382,21 @@ def test_pickles_past_the_limits(tmp_path, make, reason):
     assert reason in refusal(write_zip(tmp_path / "a.pt", members, zipfile.ZIP_DEFLATED))
 
 
-class MakesFile:
-    def __init__(self, path):
-        self.path = str(path)
+class Call:
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
 
     def __reduce__(self):
-        return open, (self.path, "w")
+        return self.call
 
 
 def test_nothing_in_a_pickle_runs(mount, save, tmp_path):
     witness = tmp_path / "witness"
-    mounted = mount(save({"call": MakesFile(witness), "w": torch.ones(1)}))
+    call = Call(open, str(witness), "w")
+    mounted = mount(save({"call": call, "w": torch.ones(1)}))
     assert_shows(mounted, {"w": np.ones(1, "f4")})
     assert not witness.exists()
-    pickle.loads(pickle.dumps(MakesFile(witness))).close()
+    pickle.loads(pickle.dumps(call)).close()
     assert witness.exists()
 
 
@@ -420,6 +437,28 @@ def test_the_old_tar_format_is_named(tmp_path, mtime):
             archive.addfile(member, io.BytesIO())
     said = refusal(tmp_path / "old.pt")
     assert "tar format" in said and "torch.load" in said
+
+
+def test_what_python_2_wrote(mount, tmp_path):
+    """An OrderedDict as a list of pairs, the first rebuild function, and a view of a storage."""
+    ids = {
+        "whole": ("storage", torch.FloatStorage, "7", "cpu", 8, None),
+        "part": ("storage", torch.FloatStorage, "7", "cpu", 8, ("8", 2, 5)),
+    }
+    pairs = [[f"{key}.w", Call(torch._utils._rebuild_tensor, key, 1, (2,), (2,))] for key in ids]
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value):
+            return ids.get(value) if isinstance(value, str) else None
+
+    with open(tmp_path / "old.pt", "wb") as file:
+        magic = torch.serialization.MAGIC_NUMBER
+        for value in [magic, 1001, {}, Call(collections.OrderedDict, pairs), ["7"]]:
+            Pickler(file, 2).dump(value)
+        file.write(np.int64(8).tobytes() + np.arange(8, dtype="f4").tobytes())
+    expected = flatten(torch.load(tmp_path / "old.pt", weights_only=False))
+    assert expected["part.w"].tolist() == [3, 5]
+    assert_shows(mount(tmp_path / "old.pt"), expected)
 
 
 def test_a_legacy_pickle_longer_than_the_first_read(mount, tmp_path):
