@@ -302,7 +302,8 @@ int parcel_store(struct writer *writer, struct parcel *parcel, struct record *fi
 
 void parcels_finish(struct parcel *parcels, size_t count, bool committed, uint64_t version)
 {
-    for (struct parcel *parcel = parcels; parcel < parcels + count && parcel->draft; parcel++) {
+    for (size_t i = 0; i < count && parcels[i].draft; i++) {
+        struct parcel *parcel = &parcels[i];
         struct arena_draft *draft = parcel->draft;
         if (committed) {
             draft->tensor.flags &= ~NPYFS_TENSOR_WRITABLE;
