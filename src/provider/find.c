@@ -44,7 +44,7 @@ static int try_name(npyfs_provider *provider, const char *name, bool several, ui
     struct text own = {0}, plain = {0};
     text_add_string(&plain, name);
     text_add_string(&plain, NAME_SUFFIX);
-    int cut = plain.failed ? text_status(&plain) : name_to_path(name, &own);
+    int cut = plain.failed ? error_no_memory() : name_to_path(name, &own);
     bool escaped = cut >= 0 && strcmp(own.data, plain.data) != 0;
 
     int rc = cut < 0 ? cut : try_path(provider, &own, cut, several, index, place);

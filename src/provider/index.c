@@ -176,7 +176,7 @@ static int add_record(struct index *index, const struct index_item *item)
         rc = fill_pool(index, item, &record);
     if (rc == 0)
         rc = grow(&index->records, &index->capacity, index->count + 1);
-    uint32_t node;
+    uint32_t node = 0;
     if (rc == 0)
         rc = tree_insert(&index->paths, index->path.data, &node);
     if (rc < 0)

@@ -91,9 +91,9 @@ static int index_open(npyfs_provider *provider, const char *path, struct content
     if (number == 0)
         return error_set(EISDIR, "%s is a folder", path);
 
-    npyfs_tensor *tensor;
+    npyfs_tensor *tensor = NULL;
     rc = open_tensor(index, &index->records[number - 1], &tensor);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     struct entry entry = entry_of(index, number);
     rc = content_new(&entry, tensor, out_content);

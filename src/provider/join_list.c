@@ -82,7 +82,7 @@ static int show_way(struct listing *listing, const char *at)
         text_truncate(&listing->path, 0);
         text_add(&listing->path, at, (size_t)(end - at));
         struct entry entry;
-        rc = listing->path.failed ? text_status(&listing->path)
+        rc = listing->path.failed ? error_no_memory()
                                   : provider_stat(provider, listing->path.data, &entry);
         if (rc == 0)
             rc = show(listing, listing->path.data, NULL, &entry);

@@ -2,7 +2,6 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -26,13 +25,18 @@ static bool is_held(unsigned word)
     return (word & ~CONTENDED) == held_here;
 }
 
-void lock_take(struct lock *lock)
+bool lock_try(struct lock *lock)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
 
-    unsigned word = 0;
-    if (atomic_compare_exchange_strong(&lock->word, &word, held_here))
+    unsigned word = atomic_load_explicit(&lock->word, memory_order_relaxed);
+    return !is_held(word) && atomic_compare_exchange_strong(&lock->word, &word, held_here);
+}
+
+void lock_take(struct lock *lock)
+{
+    if (lock_try(lock))
         return;
     while (is_held(atomic_exchange(&lock->word, held_here | CONTENDED)))
         syscall(SYS_futex, &lock->word, FUTEX_WAIT_PRIVATE, held_here | CONTENDED, NULL, NULL, 0);

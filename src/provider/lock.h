@@ -6,6 +6,7 @@
 #define PROVIDER_LOCK_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 /* Starts as {0}, and needs no cleaning up. */
 struct lock {
@@ -13,6 +14,8 @@ struct lock {
 };
 
 void lock_take(struct lock *lock);
+/* Returns whether it got the lock, and never waits. */
+bool lock_try(struct lock *lock);
 void lock_drop(struct lock *lock);
 
 #endif

@@ -56,7 +56,7 @@ static int note_own(void *context, const char *path, const char *name, const str
     if (path_within(path, OVERLAY_MARKS))
         return 0;
     struct own own = {.entry = *entry};
-    uint32_t node;
+    uint32_t node = 0;
     int rc = is_link(entry) ? overlay_follow(listing->overlay, path, &own.entry) : 0;
     if (rc == 0)
         rc = tree_insert(&listing->paths, path, &node);

@@ -94,7 +94,7 @@ static int load(struct transfer *transfer, npyfs_provider *provider)
     for (size_t i = 0; i < transfer->count; i++) {
         struct target *target = &transfer->targets[i];
         int rc = provider_load(provider, transfer->edits[i].name, &target->entry, &target->tensor);
-        if (rc < 0)
+        if (rc != 0)
             return rc;
     }
     return 0;
@@ -105,7 +105,7 @@ static int check_ranges(struct transfer *transfer)
     for (size_t i = 0; i < transfer->span_count; i++) {
         const npyfs_span *span = &transfer->spans[i];
         struct target *target = &transfer->targets[transfer->target_of[i]];
-        uint64_t bytes = target->tensor->layout.bytes;
+        uint64_t bytes = npyfs_tensor_bytes(target->tensor);
         if (!range_fits(span->offset, span->size, bytes))
             return error_set(
                 ERANGE,
@@ -239,7 +239,7 @@ static int try_scatter(struct transfer *transfer, npyfs_provider *provider, cons
         rc = check_ranges(transfer);
     for (size_t i = 0; rc == 0 && i < transfer->count; i++)
         rc = prepare(provider, &transfer->targets[i], &transfer->edits[i]);
-    return rc < 0 ? rc : write_and_commit(transfer, provider, buffer);
+    return rc != 0 ? rc : write_and_commit(transfer, provider, buffer);
 }
 
 int npyfs_provider_scatter(npyfs_provider *provider, const char *scope, const npyfs_span *spans,

@@ -5,6 +5,7 @@
 #include "provider/lock.h"
 #include "provider/watch.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +30,7 @@ struct store {
     struct lock look_lock;
     struct failure *failure;
     _Atomic int64_t next_look_ns;
+    uint64_t mounts; /* find_mounts() at the open */
     char path[];
 };
 
@@ -84,11 +86,30 @@ static void reload_locked(struct store *store)
     index_release(index);
 }
 
+/*
+ * A bit for each leading part of `path` that is a mount point. It stops at the first that is not
+ * among the `known`, since what lies below that is no longer the store.
+ */
+static uint64_t find_mounts(const char *path, uint64_t known)
+{
+    char part[PATH_MAX];
+    uint64_t found = 0;
+    const char *end = path;
+    for (uint64_t bit = 1; bit && *end && !(found & ~known); bit <<= 1) {
+        end = strchrnul(end + 1, '/');
+        snprintf(part, sizeof part, "%.*s", (int)(end - path), path);
+        found |= is_mount_point(part) ? bit : 0;
+    }
+    return found;
+}
+
 static void look_locked(struct store *store)
 {
     int64_t start = clock_now(CLOCK_MONOTONIC);
-    bool changed =
-        watch_set_changed(store->failure ? &store->failure->watches : index_watches(store->index));
+    /* A mount that hides the store may be the one that serves it, and would wait for itself. */
+    bool hidden = find_mounts(store->path, store->mounts) & ~store->mounts;
+    bool changed = !hidden && watch_set_changed(store->failure ? &store->failure->watches
+                                                               : index_watches(store->index));
     int64_t pause = (clock_now(CLOCK_MONOTONIC) - start) * LOOK_SHARE;
     if (changed)
         reload_locked(store);
@@ -102,12 +123,11 @@ static bool look_is_due(struct store *store)
     return clock_now(CLOCK_MONOTONIC) >= atomic_load(&store->next_look_ns);
 }
 
-/* The current index, retained. */
+/* The current index, retained. While another thread loads the next, this one is still current. */
 static npyfs_provider *current(npyfs_provider *provider)
 {
     struct store *store = store_of(provider);
-    if (look_is_due(store)) {
-        lock_take(&store->look_lock);
+    if (look_is_due(store) && lock_try(&store->look_lock)) {
         if (look_is_due(store))
             look_locked(store);
         lock_drop(&store->look_lock);
@@ -175,8 +195,12 @@ static int store_usage(npyfs_provider *provider, struct usage *out_usage)
 
 static int store_notify(npyfs_provider *provider, npyfs_event event)
 {
-    if (event == NPYFS_EVENT_RESUME)
-        atomic_store(&store_of(provider)->next_look_ns, 0);
+    struct store *store = store_of(provider);
+    if (event == NPYFS_EVENT_RESUME) {
+        lock_take(&store->look_lock);
+        look_locked(store);
+        lock_drop(&store->look_lock);
+    }
     npyfs_provider *index = current(provider);
     return done_with(index, npyfs_provider_notify(index, event));
 }
@@ -211,6 +235,7 @@ int store_open(const char *path, store_load_fn *load, const npyfs_options *optio
     provider_init(&store->provider, &store_ops);
     memcpy(store->path, path, path_size);
     store->load = load;
+    store->mounts = find_mounts(path, UINT64_MAX);
     store->options = (npyfs_options){.warn = options->warn, .warn_context = options->warn_context};
 
     int rc = index_new(&store->options, &store->index);

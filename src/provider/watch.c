@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/util.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -36,6 +37,13 @@ static struct stat examine(const char *path)
     return stat(path, &status) == 0 ? status : (struct stat){0};
 }
 
+bool is_mount_point(const char *path)
+{
+    struct statx status;
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
 static struct watch *find(const struct watch_set *set, const char *path)
 {
     struct table_link *link = table_find(&set->table, table_hash(path, strlen(path)));
@@ -61,6 +69,7 @@ static int add(struct watch_set *set, const char *path, const struct stat *statu
         return error_no_memory();
     memcpy(watch->path, path, size + 1);
     watch->state = state_of(status);
+    watch->plain_folder = S_ISDIR(status->st_mode) && !is_mount_point(path);
     watch->uid = status->st_uid;
     watch->gid = status->st_gid;
     watch->mtime_ns = watch->state.mtime_ns;
@@ -116,6 +125,8 @@ int watch_open(const struct watch *watch, struct input **out_input)
 bool watch_set_changed(const struct watch_set *set)
 {
     for (const struct watch *watch = NULL; (watch = next_watch(set, watch));) {
+        if (watch->plain_folder && is_mount_point(watch->path))
+            return true;
         struct stat status = examine(watch->path);
         if (!is_unchanged(watch, state_of(&status)))
             return true;

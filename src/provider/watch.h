@@ -22,6 +22,8 @@ struct watch {
     struct file_state state;
     /* NULL for a folder, a missing file, or one past WATCH_MAX_OPEN. */
     struct input *input;
+    /* A folder with nothing mounted on it. */
+    bool plain_folder;
     uint32_t uid;
     uint32_t gid;
     /* The file's own, unless other content was shown with that. */
@@ -46,6 +48,9 @@ const struct watch *watch_find(const struct watch_set *set, const char *path);
 
 /* The watched file, retained. -EIO if its bytes are no longer to be had. */
 int watch_open(const struct watch *watch, struct input **out_input);
+
+/* Whether something is mounted at `path`. It does not ask that filesystem, which may be our own. */
+bool is_mount_point(const char *path);
 
 /* Whether any path has something else now. */
 bool watch_set_changed(const struct watch_set *set);

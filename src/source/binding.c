@@ -13,7 +13,8 @@
  * about this many. Nothing in it depends on where the files are, or on their order.
  */
 #define SAMPLED_TENSORS 1024
-#define SAMPLE_SIZE 1024
+/* What they share, three times over; a small store is read whole. */
+#define SAMPLE_BYTES (4 * MIB)
 #define FINGERPRINT_SIZE 17 /* with its newline */
 
 struct fingerprint {
@@ -30,22 +31,31 @@ static int count_file(void *context, const char *path, const char *name, const s
     return 0;
 }
 
-static int hash_tensor(npyfs_tensor *tensor, uint64_t *hash)
+static int hash_range(npyfs_tensor *tensor, uint64_t offset, uint64_t size, uint64_t *hash)
+{
+    uint8_t piece[16 * KIB];
+    for (uint64_t done = 0; done < size; done += sizeof piece) {
+        size_t piece_size = min_u64(size - done, sizeof piece);
+        int rc = npyfs_tensor_read(tensor, offset + done, piece, piece_size);
+        if (rc < 0)
+            return rc;
+        *hash = hash_keyed(*hash, piece, piece_size);
+    }
+    return 0;
+}
+
+static int hash_tensor(npyfs_tensor *tensor, uint64_t sample_size, uint64_t *hash)
 {
     const struct layout *layout = &tensor->layout;
     *hash = hash_keyed(*hash, layout->dtype->name, strlen(layout->dtype->name));
     *hash = hash_keyed(*hash, layout->shape, layout->rank * sizeof *layout->shape);
-    uint8_t sample[SAMPLE_SIZE];
-    size_t size = min_u64(layout->bytes, sizeof sample);
-    /* The start, the middle and the end; but only the start of what may have to be inflated. */
-    uint64_t last = tensor->data && layout->bytes > size ? 2 : 0;
-    for (uint64_t i = 0; i <= last; i++) {
-        int rc = npyfs_tensor_read(tensor, (layout->bytes - size) * i / 2, sample, size);
-        if (rc < 0)
-            return rc;
-        *hash = hash_keyed(*hash, sample, size);
-    }
-    return 0;
+    /* What is not mapped may have to be inflated from its start. */
+    if (layout->bytes <= 3 * sample_size || !tensor->data)
+        return hash_range(tensor, 0, min_u64(layout->bytes, 3 * sample_size), hash);
+    int rc = 0;
+    for (uint64_t i = 0; rc == 0 && i < 3; i++)
+        rc = hash_range(tensor, (layout->bytes - sample_size) * i / 2, sample_size, hash);
+    return rc;
 }
 
 static int hash_file(void *context, const char *path, const char *name, const struct entry *entry)
@@ -63,7 +73,7 @@ static int hash_file(void *context, const char *path, const char *name, const st
         if (rc == 0)
             rc = content->ops->array(content, 0, &tensor);
         if (rc == 0)
-            rc = hash_tensor(tensor, &hash);
+            rc = hash_tensor(tensor, SAMPLE_BYTES / min_u64(print->count, SAMPLED_TENSORS), &hash);
     }
     npyfs_tensor_release(tensor);
     content_release(content);

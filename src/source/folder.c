@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "npy/scan.h"
 #include "provider/name.h"
+#include "provider/watch.h"
 #include "stores/format.h"
 
 #include <dirent.h>
@@ -76,8 +77,13 @@ static int scan(struct folder *folder)
     int rc = index_watch_path(folder->index, folder->path);
     if (rc < 0)
         return rc;
-    folder->count = scandir(folder->path, &folder->entries, is_child, versionsort);
-    return folder->count < 0 ? error_from_errno("cannot list %s", folder->path) : 0;
+    struct dirent **entries;
+    int count = scandir(folder->path, &entries, is_child, versionsort);
+    if (count < 0)
+        return error_from_errno("cannot list %s", folder->path);
+    folder->entries = entries;
+    folder->count = count;
+    return 0;
 }
 
 static void folder_deinit(struct folder *folder)
@@ -207,7 +213,8 @@ static int load_npy(const struct folder *folder)
         rc = index_open_file(folder->index, folder->path, &input);
     if (rc == 0 && input->size > 0 && (rc = add_arrays(folder->index, input, &name)) == 0)
         ++*folder->found;
-    if (rc == -EINVAL || rc == -EIO || rc == -EEXIST || rc == -ENOENT || rc == -EISDIR) {
+    if (rc == -EINVAL || rc == -EIO || rc == -EEXIST || rc == -ENOENT || rc == -EISDIR ||
+        rc == -EACCES) {
         index_skip(folder->index, name.data, name.size, "%s", npyfs_last_error());
         rc = 0;
     }
@@ -218,7 +225,7 @@ static int load_npy(const struct folder *folder)
 
 static int load_tree(struct folder *folder);
 
-/* Links to folders are not followed: they could lead in a circle. */
+/* Links to folders are not followed, nor are mounts entered: either could lead in a circle. */
 static int load_child(const struct folder *parent, const struct dirent *entry)
 {
     char *path = NULL, *relative = NULL;
@@ -231,7 +238,7 @@ static int load_child(const struct folder *parent, const struct dirent *entry)
         struct stat status;
         if (entry->d_type == DT_DIR ||
             (entry->d_type == DT_UNKNOWN && lstat(path, &status) == 0 && S_ISDIR(status.st_mode)))
-            rc = strcmp(entry->d_name, ".git") == 0 ? 0 : load_tree(&child);
+            rc = strcmp(entry->d_name, ".git") == 0 || is_mount_point(path) ? 0 : load_tree(&child);
         else if (path_is_tensor(entry->d_name))
             rc = load_npy(&child);
         folder_deinit(&child);
@@ -262,7 +269,10 @@ static int load_tree(struct folder *folder)
         return error_set(ENAMETOOLONG, "%s: found more than the limit of %d nested folders",
                          folder->path, NAME_MAX_DEPTH);
     int rc = scan(folder);
-    return rc < 0 ? rc : load_scanned(folder);
+    if (rc != -EACCES)
+        return rc < 0 ? rc : load_scanned(folder);
+    index_skip(folder->index, folder->relative, strlen(folder->relative), "%s", npyfs_last_error());
+    return 0;
 }
 
 /* Adds the revision that refs/main names; nothing if there is no such file. */

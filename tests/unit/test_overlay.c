@@ -22,10 +22,9 @@ static npyfs_provider *open_overlay(const char *store, const char *folder)
     return overlay;
 }
 
-static int fail_on_fault(void *context, const char *fault)
+static int expect_fault(void *words, const char *fault)
 {
-    (void)context;
-    ck_abort_msg("%s", fault);
+    ck_assert_msg(words && strstr(fault, words), "%s", fault);
     return 0;
 }
 
@@ -95,6 +94,41 @@ START_TEST(an_overlay_knows_its_store_wherever_that_is)
     assert_fails(try_overlay("moved", "plain", &overlay), EINVAL, "tensors of its own");
     assert_fails(try_overlay("plain", "other", &overlay), EINVAL, "stores only");
     npyfs_provider_release(plain);
+}
+END_TEST
+
+/* Overlays outlive versions of the library, so these bytes can never change. */
+START_TEST(the_disk_format_is_the_documented_one)
+{
+    write_store("store", "a=1 d/b=2");
+    npyfs_provider *overlay = open_overlay("store", "edits");
+    assert_ok(change_one(overlay, CHANGE_RENAME, "d/b.npy", "c.npy"));
+    npyfs_provider_release(overlay);
+
+    npyfs_options options;
+    npyfs_arena *arena;
+    char *binding, expected[600], target[7];
+    assert_ok(options_read(NULL, &options));
+    assert_ok(arena_open(unit_path("edits"), &options, &arena));
+    assert_ok(arena_bind(arena, NULL, &binding));
+    snprintf(expected, sizeof expected, "1b93e285e4a53cc6\nnpyfs recipe 1\nstore=%s\nscope=\n",
+             unit_path("store"));
+    ck_assert_str_eq(binding, expected);
+    free(binding);
+
+    struct entry entry;
+    npyfs_provider *inside = npyfs_arena_provider(arena);
+    assert_ok(provider_stat(inside, "%%taken/d/b.npy", &entry));
+    assert_ok(provider_stat(inside, "c.npy", &entry));
+    ck_assert_uint_eq(entry.attributes.tag, 1);
+    assert_ok(npyfs_provider_read(inside, NULL, "c", 0, target, sizeof target));
+    ck_assert_mem_eq(target, "d/b.npy", sizeof target);
+
+    assert_ok(commit_values(inside, "a=3"));
+    npyfs_arena_close(arena);
+    overlay = open_overlay("store", "edits");
+    ck_assert_int_eq(provider_check(overlay, expect_fault, "a.npy hides"), 1);
+    npyfs_provider_release(overlay);
 }
 END_TEST
 
@@ -293,7 +327,7 @@ START_TEST(random_changes_match_the_model)
             assert_alike(overlay, model, "", true);
             assert_alike(overlay, model, model_folders[step % 6], step % 4 == 0);
         }
-        assert_ok(provider_check(overlay, fail_on_fault, NULL));
+        assert_ok(provider_check(overlay, expect_fault, NULL));
         npyfs_provider_release(overlay);
         npyfs_provider_release(model);
         assert_ok(arena_delete(unit_path("edits")));
@@ -308,6 +342,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, changes_persist_and_keep_the_stores_order);
     tcase_add_test(tests, a_stamp_outlasts_a_rename_and_guards_a_put);
     tcase_add_test(tests, an_overlay_knows_its_store_wherever_that_is);
+    tcase_add_test(tests, the_disk_format_is_the_documented_one);
     tcase_add_test(tests, stores_beside_an_arena_share_one_overlay);
     tcase_add_test(tests, writers_that_take_one_entry_at_once_both_count);
     tcase_add_test(tests, random_changes_match_the_model);
