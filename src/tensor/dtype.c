@@ -10,9 +10,9 @@
 
 #define ROW(id, big_endian, name, descr, items, bytes)                                             \
     [DTYPE_##id] = {DTYPE_##id, big_endian, name, descr, items, bytes}
-#define RECORD(name, code) "[('" name "', '|" code "')]" /* NOLINT(bugprone-macro-parentheses) */
+#define RECORD(name, code) "[('" name "', '|" code "')]"
 #define PLAIN(id, name, code, bytes) ROW(id, false, name, "'" code #bytes "'", 1, bytes)
-#define SWAPPED(id, code, bytes) ROW(id, true, code #bytes, "'" code #bytes "'", 1, bytes)
+#define SWAPPED(id, code, bytes) ROW(id, true, ">" code #bytes, "'>" code #bytes "'", 1, bytes)
 #define BYTE(id, name, items) ROW(id, false, name, RECORD(name, "u1"), items, 1)
 #define BLOCK(id, name, items, bytes) ROW(id, false, name, RECORD(name, "V" #bytes), items, bytes)
 
@@ -77,10 +77,10 @@ static const struct dtype known[DTYPE_COUNT] = {
 };
 
 static const struct dtype swapped[DTYPE_BFLOAT16] = {
-    SWAPPED(INT16, ">i", 2),     SWAPPED(INT32, ">i", 4),       SWAPPED(INT64, ">i", 8),
-    SWAPPED(UINT16, ">u", 2),    SWAPPED(UINT32, ">u", 4),      SWAPPED(UINT64, ">u", 8),
-    SWAPPED(FLOAT16, ">f", 2),   SWAPPED(FLOAT32, ">f", 4),     SWAPPED(FLOAT64, ">f", 8),
-    SWAPPED(COMPLEX64, ">c", 8), SWAPPED(COMPLEX128, ">c", 16),
+    SWAPPED(INT16, "i", 2),     SWAPPED(INT32, "i", 4),       SWAPPED(INT64, "i", 8),
+    SWAPPED(UINT16, "u", 2),    SWAPPED(UINT32, "u", 4),      SWAPPED(UINT64, "u", 8),
+    SWAPPED(FLOAT16, "f", 2),   SWAPPED(FLOAT32, "f", 4),     SWAPPED(FLOAT64, "f", 8),
+    SWAPPED(COMPLEX64, "c", 8), SWAPPED(COMPLEX128, "c", 16),
 };
 
 struct other_dtype {
