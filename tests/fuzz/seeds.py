@@ -186,3 +186,13 @@ def seeds_pickle():
 def seeds_inflate():
     for level, count in [(0, 50), (1, 500), (9, 100_000)]:
         yield zlib.compress(npy(np.arange(count) % 251), level)[2:-4]
+
+
+def seeds_name():
+    yield from (b"a/b.weight", b"/../.", b".raw/a.npy/%%%25\0", b"%%x%2Enpy/%%.npy", b"a/" * 65)
+    yield b"x" * 300 + b"/" + "\u03c0".encode() * 150
+
+
+def seeds_recipe():
+    yield b"npyfs recipe 1\narena=/a%0A\nsnapshot=s\nfolder=a/b\naccess=ro\n"
+    yield b"npyfs recipe 1\nstore=/a\nscope=%25\nstore=/b\nscope=\noverlay=/o\n"
