@@ -17,6 +17,13 @@
 /* A client's next request usually comes within this, and sleeping would double its round trip. */
 #define SPIN_NS 100000
 
+/*
+ * A yield that takes this long gave the processor to other work. A sleeper would get it back at
+ * once and a spinner does not, so spinning then pauses.
+ */
+#define CROWDED_NS NS_PER_MS
+#define SPIN_PAUSE_NS (50 * NS_PER_MS)
+
 /* A transfer of this size takes longer than waking a follower does. */
 #define BULK_SIZE (64 * KIB)
 
@@ -24,9 +31,9 @@ struct loop {
     struct fuse_session *session;
     pid_t process;
     int device;
-    int alarm;   /* wakes the watcher */
-    int stopper; /* wakes the leader */
-    int64_t spin_ns;
+    int alarm;            /* wakes the watcher */
+    int stopper;          /* wakes the leader */
+    int64_t spin_from_ns; /* the leader's own */
 
     pthread_mutex_t lock;
     pthread_cond_t vacancy;
@@ -108,6 +115,19 @@ static void set_resting(struct loop *loop, bool resting)
     pthread_mutex_unlock(&loop->lock);
 }
 
+/* Returns false if it is time to sleep instead. */
+static bool spin(struct loop *loop, int64_t since)
+{
+    int64_t before = clock_now(CLOCK_MONOTONIC);
+    if (before - since > SPIN_NS || before < loop->spin_from_ns)
+        return false;
+    sched_yield();
+    int64_t after = clock_now(CLOCK_MONOTONIC);
+    if (after - before > CROWDED_NS)
+        loop->spin_from_ns = after + SPIN_PAUSE_NS;
+    return true;
+}
+
 /* Returns the size of a request, 0 once the mount is gone, or an error: -ECANCELED if stopped. */
 static int receive(struct loop *loop, struct fuse_buf *buffer)
 {
@@ -115,10 +135,8 @@ static int receive(struct loop *loop, struct fuse_buf *buffer)
         int rc = fuse_session_receive_buf(loop->session, buffer);
         if (rc != -EAGAIN && rc != -EINTR)
             return rc;
-        if (clock_now(CLOCK_MONOTONIC) - since < loop->spin_ns) {
-            sched_yield();
+        if (spin(loop, since))
             continue;
-        }
         struct pollfd events[] = {{loop->device, POLLIN, 0}, {loop->stopper, POLLIN, 0}};
         set_resting(loop, true);
         poll(events, COUNT_OF(events), -1);
@@ -188,12 +206,6 @@ static void *work(void *context)
     return NULL;
 }
 
-static bool has_several_processors(void)
-{
-    cpu_set_t set;
-    return sched_getaffinity(0, sizeof set, &set) != 0 || CPU_COUNT(&set) > 1;
-}
-
 int loop_start(struct fuse_session *session, unsigned max_threads, struct loop **out_loop)
 {
     struct loop *loop = *out_loop = calloc(1, sizeof *loop + max_threads * sizeof(pthread_t));
@@ -204,7 +216,6 @@ int loop_start(struct fuse_session *session, unsigned max_threads, struct loop *
     loop->device = fuse_session_fd(session);
     loop->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     loop->stopper = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    loop->spin_ns = has_several_processors() ? SPIN_NS : 0;
     loop->max_threads = max_threads;
     pthread_mutex_init(&loop->lock, NULL);
     pthread_cond_init(&loop->vacancy, NULL);

@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* How long a draft waits for a process that we cannot see. */
-#define BLIND_WAIT_NS (10 * NS_PER_S)
+/* How long a draft waits if it was refused, or if we cannot see its process. */
+#define SHORT_WAIT_NS (10 * NS_PER_S)
 
 bool edit_is_live_locked(const struct edit *edit)
 {
@@ -254,12 +254,12 @@ void edit_wait_locked(struct edit *edit)
 
 static bool is_awaited_locked(const struct edit *edit)
 {
-    for (size_t i = 0; i < edit->author_count && !edit->node->unlinked; i++) {
-        pid_t process = edit->authors[i].process;
-        if (process ? process_exists(process)
-                    : clock_now(CLOCK_MONOTONIC) - edit->wait_ns < BLIND_WAIT_NS)
+    bool recent = clock_now(CLOCK_MONOTONIC) - edit->wait_ns < SHORT_WAIT_NS;
+    if (edit->node->unlinked || (edit->refused && !recent))
+        return false;
+    for (size_t i = 0; i < edit->author_count; i++)
+        if (edit->authors[i].process ? process_exists(edit->authors[i].process) : recent)
             return true;
-    }
     return false;
 }
 
