@@ -4,6 +4,7 @@
 #include "provider/name.h"
 #include "provider/tree.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -184,7 +185,7 @@ static int prepare(npyfs_provider *provider, const struct target *target, struct
         return rc;
     }
     int rc = edit_allocate(provider, edit->name, layout, &edit->tensor);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     edit->tensor->header_size = target->tensor->header_size;
     return target->covered
@@ -194,8 +195,9 @@ static int prepare(npyfs_provider *provider, const struct target *target, struct
 
 static char *memory_of(const struct transfer *transfer, size_t span)
 {
-    return (char *)transfer->edits[transfer->target_of[span]].tensor->data +
-           transfer->spans[span].offset;
+    const npyfs_tensor *tensor = transfer->edits[transfer->target_of[span]].tensor;
+    assert(tensor);
+    return (char *)tensor->data + transfer->spans[span].offset;
 }
 
 static bool is_in_place(const struct transfer *transfer, size_t span)

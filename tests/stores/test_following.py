@@ -27,7 +27,7 @@ def test_a_replaced_store_is_followed_while_open_files_keep_the_old(mount, tmp_p
 
 
 def test_a_store_that_its_own_mount_hides_stays_as_it_is(mount, tmp_path):
-    mounted = mount("-s", "-o", "nonempty", write_store(tmp_path / "store", {"a": 1}), at=tmp_path)
+    mounted = mount("-o", "nonempty", write_store(tmp_path / "store", {"a": 1}), at=tmp_path)
     assert tree(mounted) == files_of({"a": 1})
     assert mounted.stderr() == ""
 

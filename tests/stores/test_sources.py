@@ -123,7 +123,7 @@ def test_a_tree_of_npy_files_is_a_store(mount, tmp_path):
 def test_a_tree_does_not_read_its_own_mount(mount, tmp_path):
     np.save(tmp_path / "a.npy", 1)
     (tmp_path / "mnt").mkdir()
-    mounted = mount("-s", tmp_path, at=tmp_path / "mnt")
+    mounted = mount(tmp_path, at=tmp_path / "mnt")
     np.save(tmp_path / "b.npy", 2)
     eventually(lambda: tree(mounted) == files_of({"a": 1, "b": 2}), "the new file")
 
