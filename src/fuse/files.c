@@ -1,8 +1,6 @@
 /* The callbacks for open files. Each decodes, calls the vfs and replies once. */
 #include "fuse/loop.h"
 
-#include "base/util.h"
-
 #include <fcntl.h>
 
 static void encode_opened(fuse_req_t request, const struct opened *opened,
@@ -54,19 +52,21 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *leaf, m
     }
 }
 
+static void deliver(void *request, const struct iovec *parts, int count)
+{
+    fuse_reply_iov(request, parts, count);
+}
+
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *file)
 {
     (void)id;
-    struct iovec parts[2];
     void *scratch = loop_scratch(size);
     int rc = !scratch ? -ENOMEM
                       : vfs_read(vfs_of(request), address_of(file->fh), (uint64_t)offset, size,
-                                 scratch, parts);
+                                 scratch, deliver, request);
     if (rc < 0)
         fuse_reply_err(request, -rc);
-    else
-        fuse_reply_iov(request, parts, COUNT_OF(parts));
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *bytes, size_t size,

@@ -7,6 +7,7 @@
 
 struct handle {
     LIST_ENTRY(handle) link;
+    struct refs refs; /* the kernel's, and one for each reply that points into it */
     struct node *node;
     int flags;
 
@@ -31,15 +32,14 @@ struct handle {
     int64_t parked_ns;
 };
 
+/* Lets go of a reference. With the last, the handle must be in no list. Accepts NULL. */
+void handle_drop(struct vfs *vfs, struct handle *handle);
+
 /* The node that a thread's lookup must give, so that it gets its parked handle; or NULL. */
 struct node *parked_node_locked(struct vfs *vfs, pid_t thread, const struct node *parent,
                                 const char *leaf);
 
 /* Releases handles that were parked before `before_ns`. Returns whether any remain. */
 bool parked_expire(struct vfs *vfs, int64_t before_ns);
-
-/* Opens whatever the name of `node` means to the caller now, which may be another node. */
-int handle_open_current(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
-                        struct handle **out_handle);
 
 #endif

@@ -26,6 +26,7 @@ static int handle_new(const struct caller *caller, int flags, struct handle **ou
     struct handle *handle = *out_handle = calloc(1, sizeof *handle);
     if (!handle)
         return error_no_memory();
+    refs_init(&handle->refs);
     handle->flags = flags;
     handle->thread = caller->thread;
     handle->writer = (flags & O_ACCMODE) != O_RDONLY || flags & (O_TRUNC | O_CREAT);
@@ -34,10 +35,9 @@ static int handle_new(const struct caller *caller, int flags, struct handle **ou
     return 0;
 }
 
-/* For a handle that is in no list. */
-static void handle_free(struct vfs *vfs, struct handle *handle)
+void handle_drop(struct vfs *vfs, struct handle *handle)
 {
-    if (!handle)
+    if (!handle || !refs_drop(&handle->refs))
         return;
     if (handle->edit && handle->writer)
         edit_release(vfs, handle);
@@ -110,13 +110,14 @@ static int open_name(struct vfs *vfs, const struct request *request, struct hand
         rc = (*out_handle)->writer ? edit_open(vfs, request, *out_handle)
                                    : open_for_reading(vfs, request, *out_handle);
     if (rc < 0) {
-        handle_free(vfs, *out_handle);
+        handle_drop(vfs, *out_handle);
         *out_handle = NULL;
     }
     return rc;
 }
 
-int handle_open_current(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
+/* Opens whatever the name of `node` means to the caller now, which may be another node. */
+static int open_current(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
                         struct handle **out_handle)
 {
     char leaf[NAME_MAX + 1];
@@ -158,7 +159,7 @@ static int open_node(struct vfs *vfs, const struct caller *caller, struct node *
     if (rc == 0 && flags & O_TRUNC)
         rc = edit_truncate(vfs, handle, 0);
     if (rc < 0)
-        handle_free(vfs, handle);
+        handle_drop(vfs, handle);
     *out_handle = rc < 0 ? NULL : handle;
     return rc;
 }
@@ -205,7 +206,7 @@ static void abandon(struct vfs *vfs, struct handle *handle)
     if (handle && handle->edit && handle->edit->holds == 1 && !handle->edit->dirty)
         handle->node->unlinked = true;
     vfs_unlock(vfs);
-    handle_free(vfs, handle);
+    handle_drop(vfs, handle);
 }
 
 bool parked_expire(struct vfs *vfs, int64_t before_ns)
@@ -257,7 +258,7 @@ static int open_first(struct vfs *vfs, const struct caller *caller, struct node 
     if (unlinked && open_node(vfs, caller, node, flags, out_handle) == 0)
         return 0;
 
-    int rc = handle_open_current(vfs, caller, node, flags, out_handle);
+    int rc = open_current(vfs, caller, node, flags, out_handle);
     /* Either the node is open elsewhere, or the kernel's second attempt creates or misses it. */
     if (rc == -ENOENT && !name_cached)
         return open_node(vfs, caller, node, flags, out_handle);
@@ -314,35 +315,12 @@ int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent
     return 0;
 }
 
-int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size, void *scratch,
-             struct iovec out_parts[2])
-{
-    int rc = 0;
-    out_parts[0] = out_parts[1] = (struct iovec){scratch, 0};
-    if (handle->edit) {
-        struct draft *draft = &handle->edit->draft;
-        pthread_mutex_lock(&handle->edit->lock);
-        out_parts[0].iov_len = min_u64(size, draft->size - min_u64(offset, draft->size));
-        rc = draft_read(draft, offset, scratch, out_parts[0].iov_len);
-        pthread_mutex_unlock(&handle->edit->lock);
-    } else if (handle->node->kind == NODE_ERRORS) {
-        out_parts[0].iov_len =
-            journal_read(vfs->config.journal, &handle->origin, offset, scratch, size);
-    } else if (offset < handle->reader.size) {
-        size = min_u64(size, handle->reader.size - offset);
-        atomic_fetch_add_explicit(&handle->node->bytes_read, size, memory_order_relaxed);
-        rc = reader_point(&handle->reader, offset, size, scratch, out_parts);
-    }
-    /* NumPy disguises a failed read as a short file, so the journal gets the reason. */
-    return rc < 0 ? refuse(vfs, handle->node, NULL, rc == -ENOMEM ? rc : -EIO) : 0;
-}
-
 void vfs_release(struct vfs *vfs, struct handle *handle)
 {
     vfs_lock(vfs);
     LIST_REMOVE(handle, link);
     vfs_unlock(vfs);
-    handle_free(vfs, handle);
+    handle_drop(vfs, handle);
 }
 
 int vfs_truncate(struct vfs *vfs, const struct caller *caller, struct node *node,
@@ -350,11 +328,11 @@ int vfs_truncate(struct vfs *vfs, const struct caller *caller, struct node *node
 {
     if (handle)
         return edit_truncate(vfs, handle, size);
-    int rc = handle_open_current(vfs, caller, node, O_WRONLY, &handle);
+    int rc = open_current(vfs, caller, node, O_WRONLY, &handle);
     if (rc == 0)
         rc = edit_truncate(vfs, handle, size);
     if (rc == 0)
         rc = vfs_flush(vfs, caller, handle);
-    handle_free(vfs, handle);
+    handle_drop(vfs, handle);
     return rc;
 }

@@ -28,7 +28,7 @@ int reader_locate(const struct reader *reader, uint64_t offset, uint64_t *out_in
 /* Copies any range within `size`. */
 int reader_copy(const struct reader *reader, uint64_t offset, void *buffer, size_t size);
 
-/* Like vfs_read(), for a range within `size`. */
+/* Points at a range within `size`, copying to `scratch` where it must. See deliver_fn. */
 int reader_point(const struct reader *reader, uint64_t offset, size_t size, void *scratch,
                  struct iovec out_parts[2]);
 

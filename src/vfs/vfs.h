@@ -131,12 +131,13 @@ int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, in
 int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
                int flags, mode_t mode, struct node_info *out_info, struct opened *out_opened);
 
-/*
- * Points `out_parts` at the bytes: in a mapping if possible, else in `scratch`, which holds `size`.
- * Only the kernel may touch them, since a store's mapping faults once its file is cut short.
+/* Only the kernel may touch the parts, since a store's mapping faults once its file is cut short.
  */
+typedef void deliver_fn(void *context, const struct iovec *parts, int count);
+
+/* Delivers the bytes, unless it fails: from a mapping if possible, else from `scratch`. */
 int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size, void *scratch,
-             struct iovec out_parts[2]);
+             deliver_fn *deliver, void *context);
 
 enum write_mode {
     WRITE_AT,

@@ -86,15 +86,20 @@ static void save(const char *leaf, int64_t count, char value)
     assert_ok(close_file(&me, handle));
 }
 
+static void collect(void *text, const struct iovec *parts, int count)
+{
+    for (int i = 0; i < count; i++)
+        text_add(text, parts[i].iov_base, parts[i].iov_len);
+}
+
 static void assert_reads(struct handle *handle, const void *expected, size_t size)
 {
     char *scratch = malloc(size + 1);
-    struct iovec parts[2];
-    assert_ok(vfs_read(vfs, handle, 0, size + 1, scratch, parts));
-    ck_assert_uint_eq(parts[0].iov_len + parts[1].iov_len, size);
-    ck_assert(memcmp(parts[0].iov_base, expected, parts[0].iov_len) == 0);
-    ck_assert(memcmp(parts[1].iov_base, (const char *)expected + parts[0].iov_len,
-                     parts[1].iov_len) == 0);
+    struct text found = {0};
+    assert_ok(vfs_read(vfs, handle, 0, size + 1, scratch, collect, &found));
+    ck_assert_uint_eq(found.size, size);
+    ck_assert(memcmp(found.data, expected, size) == 0);
+    text_deinit(&found);
     free(scratch);
 }
 
