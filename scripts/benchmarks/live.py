@@ -1,43 +1,16 @@
 """Benchmarks of live tensors, through the Python package.
 
 Each function takes a folder in shared memory, and returns one (ours, peer) pair of seconds for
-each round. The two sides take turns, so that a busy machine slows both. Run this file to print
-the median ratios.
+each round. The two sides take turns, so that a busy machine slows both.
 """
 
-import contextlib
 import mmap
-import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
+from pairs import MIB, paired, scratch, seconds, timed_pairs
 
 import npyfs
-
-MIB = 1 << 20
-
-
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def paired(ours, peer, rounds):
-    """Both sides return their own time. Each goes first in half of the rounds."""
-    pairs = []
-    for number in range(rounds):
-        order = -1 if number % 2 else 1
-        pairs.append(tuple([side() for side in (ours, peer)[::order]][::order]))
-    return pairs
-
-
-@contextlib.contextmanager
-def scratch(folder):
-    with tempfile.TemporaryDirectory(prefix="npyfs-bench-", dir=folder) as path:
-        yield Path(path)
 
 
 def model_state():
@@ -52,7 +25,7 @@ def update_against(peer, state, folder, rounds):
         for _ in range(3):
             arena.update(state)
             peer()
-        return paired(lambda: seconds(lambda: arena.update(state)), lambda: seconds(peer), rounds)
+        return timed_pairs(lambda: arena.update(state), peer, rounds)
 
 
 def update_vs_copy(folder, rounds=15):
@@ -80,7 +53,7 @@ def update_vs_safetensors(folder, rounds=9):
         return update_against(lambda: save_file(state, path / "peer"), state, path, rounds)
 
 
-def watch_vs_none(folder, rounds=3, duration=20):
+def watch_vs_none(folder, rounds=5, duration=15):
     """Steps of training with the default watch against the same steps without it.
 
     Two equal models take turns step by step, for `duration` seconds a round. The watch's budget is
@@ -142,8 +115,3 @@ TARGETS = {
     watch_vs_none: 1.02,
     snapshot_10000_vs_100: 2,
 }
-
-if __name__ == "__main__":
-    for benchmark, target in TARGETS.items():
-        ratio = statistics.median(ours / peer for ours, peer in benchmark("/dev/shm"))
-        print(f"{benchmark.__name__:24} {ratio:6.3f}  (at most {target:.3g})", flush=True)

@@ -282,6 +282,25 @@ def test_threads_that_freeze_see_whole_commits(arena):
             job.result()
 
 
+def test_other_threads_run_during_a_copy(arena):
+    def overlaps():
+        changes = arena.transaction()
+        changes.put("x", np.ones(16 * MIB, "u1"), copy=False)
+        copier = threading.Thread(target=changes.commit)
+        copier.start()
+        seen = copier.is_alive()
+        copier.join()
+        return seen
+
+    # No thread is made to yield, so this one goes on only where the other gives the GIL up.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        assert any(overlaps() for _ in range(20))
+    finally:
+        sys.setswitchinterval(interval)
+
+
 def allocated(folder):
     return sum(file.stat().st_blocks * 512 for file in Path(folder).iterdir())
 

@@ -5,9 +5,14 @@
 #define DLPACK_LEGACY "dltensor"
 #define DLPACK_VERSIONED "dltensor_versioned"
 
+/* Letting go of a provider's tensor may give pages back, which takes time. */
 static void destroy_handle(PyObject *handle)
 {
-    npyfs_tensor_release(PyCapsule_GetPointer(handle, HANDLE));
+    npyfs_tensor *tensor = PyCapsule_GetPointer(handle, HANDLE);
+    if (npyfs_tensor_version(tensor) != 0)
+        WITHOUT_GIL(npyfs_tensor_release(tensor));
+    else
+        npyfs_tensor_release(tensor);
 }
 
 PyObject *result_tensor(int rc, npyfs_tensor *tensor)

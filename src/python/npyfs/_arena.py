@@ -1,6 +1,6 @@
 """Arenas: tensors in memory that processes share and that outlives them."""
 
-import contextlib
+import errno
 import functools
 import math
 import operator
@@ -101,8 +101,12 @@ class Arena(MutableStore):
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             sleep = max(0, min(deadline - time.monotonic(), _LONGEST_SLEEP_S))
-            with contextlib.suppress(InterruptedError, TimeoutError):
+            try:
                 return _native.arena_wait(self._arena, encoded, after, math.ceil(sleep * 1000))
+            except OSError as error:
+                # By number, since a signal handler may raise a TimeoutError of its own.
+                if error.errno not in (errno.EINTR, errno.ETIMEDOUT):
+                    raise
             if time.monotonic() >= deadline:
                 what = self.path if name is None else name
                 raise TimeoutError(f"{what} did not pass version {after} in {timeout} s")
