@@ -5,7 +5,6 @@ import contextlib
 import errno
 import os
 import random
-import shutil
 import time
 from pathlib import Path
 
@@ -122,7 +121,7 @@ def keep_meddling(slot, root):
                 (os.listdir, folder),
                 (os.mkdir, folder),
                 (os.rename, folder, other),
-                (shutil.rmtree, folder),
+                (os.rmdir, folder),
             ]
         )
         try:

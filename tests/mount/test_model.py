@@ -1,7 +1,7 @@
 """Random operations from several processes, on a real mount and on support/model.py.
 
-A step is (operation, seed), and draws its arguments from that seed and the present state. Steps
-that do not apply are skipped, so any part of a failing sequence can run, and it is shrunk.
+A step is (operation, seed), and draws its arguments from that seed. Steps that do not apply are
+skipped, so any part of a failing sequence can run, and it is shrunk.
 """
 
 import contextlib
@@ -24,29 +24,30 @@ from support.processes import Peer
 
 NAMES = ["a.npy", "b.npy", "c.npy", "t.tmp"]
 PROCESSES = 3
+SLOTS = 8
 HEADER = 128
 WEIGHTS = {
-    "open_to_read": 4,
-    "open_to_replace": 6,
-    "open_to_update": 5,
-    "read": 5,
-    "write": 14,
-    "write_out_of_order": 3,
-    "write_text": 1,
-    "update": 8,
-    "append": 2,
-    "store": 2,
-    "truncate": 3,
+    "open_to_read": 6,
+    "open_to_replace": 12,
+    "open_to_update": 20,
+    "read": 8,
+    "write": 30,
+    "write_out_of_order": 6,
+    "write_text": 2,
+    "update": 20,
+    "append": 5,
+    "store": 5,
+    "truncate": 5,
     "fsync": 3,
     "close_a_duplicate": 3,
     "close": 20,
     "kill": 0.2,
-    "unlink": 2,
+    "unlink": 1,
     "rename": 4,
-    "put": 2,
-    "remove": 1,
-    "snapshot": 1,
-    "drop_snapshot": 1,
+    "put": 1,
+    "remove": 0.5,
+    "snapshot": 0.5,
+    "drop_snapshot": 0.5,
 }
 
 
@@ -94,6 +95,7 @@ class Run:
         self.peers = [Peer() for _ in range(PROCESSES)]
         self.arena = npyfs.Arena(mnt.path)
         self.model = Model()
+        self.slots = {}  # A step names its handle by slot, whichever steps went before.
         self.fds = {}
         self.plans = {}  # The file that each replacing handle is on its way to.
         self.log = []
@@ -131,9 +133,9 @@ class Run:
         self.both(handle.process, expected, function, self.fds[handle], *args)
 
     def pick(self, condition=lambda handle: True):
-        handles = [handle for handle in self.model.handles if condition(handle)]
-        decided(handles)
-        return self.rng.choice(handles)
+        handle = self.slots.get(self.rng.randrange(SLOTS))
+        decided(handle in self.model.handles and condition(handle))
+        return handle
 
     def replacer(self):
         handle = self.pick(lambda handle: handle in self.plans)
@@ -143,10 +145,12 @@ class Run:
         return self.pick(lambda handle: handle.draft and handle.draft.base)
 
     def open(self, method, flags):
-        decided(len(self.model.handles) < 8)
+        slot = self.rng.randrange(SLOTS)
+        decided(self.slots.get(slot) not in self.model.handles)
         process, name = self.rng.randrange(PROCESSES), self.rng.choice(NAMES)
         expected = handle, _ = outcome(method, process, name)
         self.fds[handle] = self.both(process, expected, os.open, self.root / name, flags)
+        self.slots[slot] = handle
         return handle
 
     def open_to_read(self):
@@ -323,7 +327,7 @@ def shrink(attempt, failure, seconds):
 @pytest.mark.parametrize("seed", range(100 if SOAK else 3))
 def test_mount_agrees_with_the_model(mount, seed):
     if failure := first_failure(mount, random_steps(seed), count=2000):
-        steps, log, error = shrink(lambda s: first_failure(mount, s, patience=0.2), failure, 30)
+        steps, log, error = shrink(lambda s: first_failure(mount, s, patience=0.2), failure, 60)
         raise AssertionError("\n".join([f"steps: {steps}", *log])) from error
 
 

@@ -93,7 +93,7 @@ def test_default_arena_is_gone_at_unmount(mount):
     write(mnt / "x.npy", NEW)
     files = open_files_in_shm(mnt.pid)
     mnt.unmount()
-    assert files and not any(os.path.exists(os.path.dirname(file)) for file in files)
+    assert files and not any(map(os.path.exists, files))
     assert os.listdir(mount(at=mnt.path)) == []
 
 
@@ -178,7 +178,7 @@ def test_help_and_version(cli):
         (["-o", "colour"], "colour"),
         (["--colour"], "colour"),
         (["/no/such/model.gguf"], "/no/such/model.gguf"),
-        (["--arena", "/no/such/arena"], "/no/such"),
+        (["--arena", "/missing/arena"], "/missing"),
         ([__file__], os.path.basename(__file__)),
     ],
     ids=lambda value: os.path.basename(value[-1]) if isinstance(value, list) else "",

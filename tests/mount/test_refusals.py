@@ -267,12 +267,12 @@ def test_errors_cannot_drive_a_terminal(mnt):
 
 
 def test_errors_keeps_the_recent_ones(mnt):
-    for number in range(4000):
+    for number in range(1500):
         with fails(errno.EINVAL):
-            write(mnt / f"{number}.npy", b"this is no array")
+            write(mnt / f"{number:0200}.npy", b"this is no array")
     lines = mnt.errors().splitlines()
-    assert "3999.npy" in lines[-1]
-    assert len(lines) < 4000 and len(mnt.errors()) >= 128 << 10
+    assert "1499.npy" in lines[-1]
+    assert len(lines) < 1500 and len(mnt.errors()) >= 128 << 10
 
 
 def test_refused_temporary_file_can_be_removed_by_its_maker(mnt, peer):

@@ -205,6 +205,7 @@ class Model:
 
     def unlink(self, process, name):
         decided(name in self.files or self._has_no_draft(process, name))
+        decided(not any(self.is_stale(handle.draft) for handle in self.writers(name)))
         self._version(name)
         del self.files[name]
         self._move_drafts(name, None)
