@@ -106,6 +106,23 @@ def test_threads_of_one_process(mnt):
     assert mnt.errors() == ""
 
 
+def keep_taking(slot, path, take):
+    for _ in Board.count(slot):
+        with contextlib.suppress(FileNotFoundError):
+            take(path)
+
+
+def move_away(path):
+    os.rename(path, path.with_name("taken.npy"))
+
+
+@pytest.mark.parametrize("take", [move_away, os.unlink])
+def test_name_that_is_taken_away_fails_no_save_and_is_at_worst_missing(mnt, spawn, take):
+    path = mnt / "x.npy"
+    jobs = [(keep_saving, path), (keep_taking, path, load)] * 2 + [(keep_taking, path, take)]
+    run_together(spawn, jobs, 5000 if SOAK else 200)
+
+
 def keep_meddling(slot, root):
     rng = random.Random(slot)
     for number in Board.count(slot):

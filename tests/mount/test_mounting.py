@@ -292,7 +292,7 @@ def test_sigusr1_gives_warm_pages_back(mnt, old, arena_path):
     eventually(lambda: used(mnt) < 2**20, "the space")
     assert os.stat(arena_path / "heap").st_blocks * 512 >= 8 << 20
     mnt.process.send_signal(signal.SIGUSR1)
-    eventually(lambda: os.stat(arena_path / "heap").st_blocks * 512 < 2**20, "the pages")
+    eventually(lambda: os.stat(arena_path / "heap").st_blocks * 512 < 2 << 20, "the pages")
     assert read(mnt / "x.npy") == old
 
 

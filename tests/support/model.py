@@ -107,7 +107,8 @@ class Model:
         return self._add(Handle(process, draft=Draft(name, None, bytearray(), bytearray())))
 
     def open_to_update(self, process, name):
-        decided(all(h.draft.base for h in self.writers(name) if h.process == process))
+        savers = [handle for handle in self.writers(name) if not handle.draft.base]
+        decided(not any(saver.process == process or saver.draft.committed for saver in savers))
         base = self._version(name)
         decided(base.data)
         shared = [handle.draft for handle in self.writers(name) if handle.draft.base is base]
