@@ -39,7 +39,7 @@ int catalog_limit_log(struct catalog *catalog);
 /* Empties a log that is due, or with `now` any log, as far as is possible without waiting. */
 void catalog_fold_log(struct catalog *catalog, bool now);
 
-#define catalog_damaged(...) error_prefix(error_set(EIO, __VA_ARGS__), "the catalog is damaged")
+#define catalog_damaged(...) error_set(EIO, "the catalog is damaged: " __VA_ARGS__)
 
 /*
  * Statements. `sql` is a string literal. Numbers travel as uint64_t, so that arithmetic on damaged

@@ -107,9 +107,10 @@ static int merge(struct writer *writer, struct span span)
 }
 
 /* Returns 1 if there was room. */
-static int take_warm(struct writer *writer, uint64_t size, uint64_t *out_start)
+static int take_warm(struct writer *writer, uint64_t bytes, uint64_t *out_start)
 {
-    uint64_t alignment = size < SPACE_LARGE ? SPACE_ALIGNMENT : HEAP_PAGE;
+    uint64_t size = space_extent_size(bytes);
+    uint64_t alignment = bytes < SPACE_LARGE ? SPACE_ALIGNMENT : HEAP_PAGE;
     struct span span;
     int rc = smallest(writer, true, size, &span);
     if (rc > 0 && align_up(span.start, alignment) + size > span.start + span.size)
@@ -179,18 +180,17 @@ int space_take(struct writer *writer, uint64_t bytes, uint64_t *out_start, bool 
         return rc;
     }
     writer->totals.used += bytes;
-    uint64_t size = space_extent_size(bytes);
     rc = check_heap(writer);
     if (rc == 0)
-        rc = take_warm(writer, size, out_start);
+        rc = take_warm(writer, bytes, out_start);
     *out_backed = rc > 0 || bytes < SPACE_LARGE;
     if (rc != 0)
         return rc < 0 ? rc : 0;
     if (bytes >= SPACE_LARGE)
-        return take_cold(writer, size, out_start);
+        return take_cold(writer, space_extent_size(bytes), out_start);
 
     rc = warm_a_batch(writer);
-    if (rc == 0 && (rc = take_warm(writer, size, out_start)) == 0)
+    if (rc == 0 && (rc = take_warm(writer, bytes, out_start)) == 0)
         return catalog_damaged("it lost a free extent");
     return rc < 0 ? rc : 0;
 }
