@@ -23,6 +23,7 @@ test-programs: $(UNIT_TESTS)
 check: $(UNIT_TESTS)
 	@status=0; for test in $^; do $$test || status=1; done; exit $$status
 
+include tests/faults/faults.mk
 include tests/fuzz/fuzz.mk
 
 # `scripts/setup lint` installs the linters, some of them in build/venv.

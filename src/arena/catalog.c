@@ -206,7 +206,9 @@ int sql_row(struct catalog *catalog, const char *sql, struct sql_args args, void
 {
     sqlite3_stmt *statement;
     int rc = sql_start(catalog, sql, args, &statement);
-    return rc < 0 ? rc : sql_first(statement, out_numbers, size);
+    if (rc == 0 && (rc = sql_first(statement, out_numbers, size)) < 0)
+        catalog->unfit |= (sqlite3_errcode(catalog->db) & 0xff) == SQLITE_READONLY;
+    return rc;
 }
 
 int sql_run(struct catalog *catalog, const char *sql, struct sql_args args)

@@ -131,8 +131,6 @@ static int commit_with_fills(npyfs_arena *arena, struct commit *commit, const st
 
 static int check_path(const char *path)
 {
-    if (!path || !path_is_valid(path))
-        return error_set(EINVAL, "found \"%s\", expected a path", path ? path : "NULL");
     for (const char *part = path; *part; part += *part == '/') {
         size_t size = strcspn(part, "/");
         if (size > NAME_MAX)
@@ -140,7 +138,7 @@ static int check_path(const char *path)
                              path, size, NAME_MAX);
         part += size;
     }
-    return 0;
+    return path_is_valid(path) ? 0 : error_set(EINVAL, "found \"%s\", expected a path", path);
 }
 
 static int prepare(npyfs_arena *arena, struct commit *commit)

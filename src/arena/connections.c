@@ -100,11 +100,11 @@ int connections_read(struct connections *pool, struct catalog **out_catalog)
 void connections_give(struct connections *pool, struct catalog *catalog)
 {
     catalog_rollback(catalog);
-    bool stuck = !sqlite3_get_autocommit(catalog->db);
-    if (stuck)
+    bool unfit = catalog->unfit || !sqlite3_get_autocommit(catalog->db);
+    if (unfit)
         catalog_close(catalog);
     pthread_mutex_lock(&pool->mutex);
-    if (!stuck)
+    if (!unfit)
         push(&pool->idle, catalog);
     pool->busy--;
     pthread_cond_broadcast(&pool->changed);

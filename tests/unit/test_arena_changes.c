@@ -92,6 +92,10 @@ START_TEST(random_changes_do_what_they_do_on_tmpfs)
                                 .tensor_count = 1};
         int expected = change_folder(folder, &change);
         int rc = provider_commit(provider, &change, 1, NULL);
+        /* Where a rename has no source and no way to its target, either error will do. */
+        if (kind == CHANGE_RENAME && expected == -ENOTDIR && rc == -ENOENT &&
+            faccessat(folder, path, F_OK, 0) < 0)
+            expected = rc;
         ck_assert_msg(rc == expected, "step %d: kind %d, flags %u, %s, %s gave %d, not %d: %s", i,
                       kind, change.flags, path, target, rc, expected, npyfs_last_error());
         struct text tree = {0};
