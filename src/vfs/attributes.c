@@ -78,7 +78,7 @@ static int first_array(struct vfs *vfs, struct node *node, npyfs_tensor **out_te
         if (rc == 0)
             rc = provider_open(site.provider, site.path.data, &content);
         site_deinit(&site);
-        if (rc < 0)
+        if (rc != 0)
             return rc == -ENOENT ? -ENODATA : rc;
         *out_version = content->entry.version;
     }

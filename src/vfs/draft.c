@@ -154,7 +154,7 @@ static int add_piece(struct draft *draft, const void *header, size_t header_size
     int rc = grow(&draft->pieces, &draft->piece_capacity, draft->piece_count + 1);
     if (rc == 0)
         rc = judge_header(draft, start, header, header_size, &layout);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
 
     struct piece *piece = &draft->pieces[draft->piece_count];

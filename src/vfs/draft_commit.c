@@ -26,7 +26,7 @@ static int read_header(struct draft *draft, uint64_t start, struct found *found)
     int rc = pieces_read(draft, start, prefix, prefix_size);
     if (rc == 0)
         rc = npy_header_measure(prefix, prefix_size, &found->header_size);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     if (found->header_size == 0 || found->header_size > left)
         return error_set(EINVAL, "cut off: found %" PRIu64 " bytes, expected a whole NPY header",
@@ -43,7 +43,7 @@ static int read_header(struct draft *draft, uint64_t start, struct found *found)
 static int find_array(struct draft *draft, uint64_t start, struct found *found)
 {
     int rc = read_header(draft, start, found);
-    if (rc < 0)
+    if (rc != 0)
         return start == 0 ? rc
                           : error_prefix(rc, "%" PRIu64 " trailing bytes are no array",
                                          draft->size - start);
@@ -69,7 +69,7 @@ int draft_check(struct draft *draft)
     struct found found;
     for (uint64_t at = unsaved_start(draft); at < draft->size; at = found.end) {
         int rc = find_array(draft, at, &found);
-        if (rc < 0)
+        if (rc != 0)
             return rc;
         dtype_release(found.layout.dtype);
     }
@@ -82,7 +82,7 @@ static int skip_settled(struct draft *draft, size_t *index, uint64_t *at)
     for (; *at < draft->size && *index < draft->piece_count; ++*index) {
         struct found found;
         int rc = find_array(draft, *at, &found);
-        if (rc < 0)
+        if (rc != 0)
             return rc;
         const struct piece *piece = &draft->pieces[*index];
         bool same = piece->header.size == found.header_size &&
@@ -106,7 +106,7 @@ static int rebuild(struct draft *draft, size_t index, uint64_t at)
         rc = grow(&fresh, &capacity, count + 1);
         if (rc == 0)
             rc = find_array(draft, at, &found);
-        if (rc < 0)
+        if (rc != 0)
             break;
         rc = piece_copy(draft, at, found.header_size, &found.layout, &fresh[count++]);
         dtype_release(found.layout.dtype);

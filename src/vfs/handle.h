@@ -32,14 +32,13 @@ struct handle {
     int64_t parked_ns;
 };
 
+/* With no node yet. */
+int handle_new(const struct caller *caller, int flags, struct handle **out_handle);
+
 /* Lets go of a reference. With the last, the handle must be in no list. Accepts NULL. */
 void handle_drop(struct vfs *vfs, struct handle *handle);
 
-/* The node that a thread's lookup must give, so that it gets its parked handle; or NULL. */
-struct node *parked_node_locked(struct vfs *vfs, pid_t thread, const struct node *parent,
-                                const char *leaf);
-
-/* Releases handles that were parked before `before_ns`. Returns whether any remain. */
-bool parked_expire(struct vfs *vfs, int64_t before_ns);
+/* The same for an open that never reached its process, and so must leave no file behind. */
+void handle_abandon(struct vfs *vfs, struct handle *handle);
 
 #endif

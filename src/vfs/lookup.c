@@ -5,6 +5,7 @@
 #include "vfs/lookup.h"
 
 #include "vfs/edit.h"
+#include "vfs/parking.h"
 
 static int give(struct vfs *vfs, struct node *parent, const char *leaf, enum node_kind kind,
                 const struct entry *entry, enum npy_view view, double seconds,
@@ -91,7 +92,7 @@ static bool give_own(struct vfs *vfs, pid_t thread, struct node *parent, const c
                      bool exists, struct node_info *out_info)
 {
     vfs_lock(vfs);
-    struct node *node = parked_node_locked(vfs, thread, parent, leaf);
+    struct node *node = parking_node_locked(vfs, thread, parent, leaf);
     struct edit *edit = node ? NULL : edit_seen_locked(vfs, thread, parent, leaf, exists);
     if (edit)
         node = edit->node;

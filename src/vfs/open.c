@@ -1,58 +1,16 @@
-/*
- * Opening, reading and releasing files.
- *
- * The kernel opens a node, but which node is right depends on the flags, which a lookup does not
- * carry. So an open is carried out on the name. If that leads to another node, the handle is parked
- * and the answer is ESTALE. The kernel then repeats the lookup and the open, and as the handle
- * exists already, no commit in between can spoil this second and last attempt.
- */
+/* Opening files. An open is carried out on the name, which may lead to another node. */
 #include "vfs/edit.h"
 
-#include "base/clock.h"
 #include "base/util.h"
 #include "vfs/lookup.h"
-#include "vfs/process.h"
+#include "vfs/parking.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 /* The page cache fetches a file this small in one request, where numpy.load would make three. */
 #define SMALL_FILE (64 * KIB)
-
-static int handle_new(const struct caller *caller, int flags, struct handle **out_handle)
-{
-    struct handle *handle = *out_handle = calloc(1, sizeof *handle);
-    if (!handle)
-        return error_no_memory();
-    refs_init(&handle->refs);
-    handle->flags = flags;
-    handle->thread = caller->thread;
-    handle->writer = (flags & O_ACCMODE) != O_RDONLY || flags & (O_TRUNC | O_CREAT);
-    if (handle->writer)
-        handle->process = process_of(caller->thread);
-    return 0;
-}
-
-void handle_drop(struct vfs *vfs, struct handle *handle)
-{
-    if (!handle || !refs_drop(&handle->refs))
-        return;
-    if (handle->edit && handle->writer)
-        edit_release(vfs, handle);
-    if (handle->edit)
-        edit_drop(vfs, handle->edit);
-
-    vfs_lock(vfs);
-    if (handle->node && handle->node->kind == NODE_VERSION && --handle->node->readers == 0)
-        handle->node->content = NULL;
-    node_release(vfs, handle->node, 1);
-    node_release(vfs, handle->asked, 1);
-    vfs_unlock(vfs);
-    reader_deinit(&handle->reader);
-    free(handle);
-}
 
 /* The readers of a node share one content, which their references keep. Returns a new one. */
 static struct content *add_reader_locked(struct handle *handle, struct node *node,
@@ -164,69 +122,6 @@ static int open_node(struct vfs *vfs, const struct caller *caller, struct node *
     return rc;
 }
 
-static void park(struct vfs *vfs, struct handle *handle, struct node *asked)
-{
-    handle->parked_ns = clock_now(CLOCK_MONOTONIC);
-    vfs_lock(vfs);
-    handle->asked = node_retain(asked);
-    LIST_INSERT_HEAD(&vfs->parked, handle, link);
-    vfs_unlock(vfs);
-}
-
-/* Takes a thread's parked handle. Threads that we cannot tell apart get only one that fits. */
-static struct handle *unpark(struct vfs *vfs, pid_t thread, const struct node *node, int flags)
-{
-    vfs_lock(vfs);
-    struct handle *handle = LIST_FIRST(&vfs->parked);
-    for (; handle; handle = LIST_NEXT(handle, link)) {
-        bool fits = handle->flags == flags &&
-                    (handle->node == node || (handle->asked == node && node->edit));
-        if (handle->thread == thread && (thread != 0 || fits)) {
-            LIST_REMOVE(handle, link);
-            break;
-        }
-    }
-    vfs_unlock(vfs);
-    return handle;
-}
-
-struct node *parked_node_locked(struct vfs *vfs, pid_t thread, const struct node *parent,
-                                const char *leaf)
-{
-    for (struct handle *handle = LIST_FIRST(&vfs->parked); handle; handle = LIST_NEXT(handle, link))
-        if (handle->thread == thread && node_has_name(handle->node, parent, leaf))
-            return handle->node;
-    return NULL;
-}
-
-/* An open that never reached its process leaves no file behind. */
-static void abandon(struct vfs *vfs, struct handle *handle)
-{
-    vfs_lock(vfs);
-    if (handle && handle->edit && handle->edit->holds == 1 && !handle->edit->dirty)
-        handle->node->unlinked = true;
-    vfs_unlock(vfs);
-    handle_drop(vfs, handle);
-}
-
-bool parked_expire(struct vfs *vfs, int64_t before_ns)
-{
-    for (;;) {
-        vfs_lock(vfs);
-        struct handle *handle = LIST_FIRST(&vfs->parked);
-        while (handle && handle->parked_ns >= before_ns &&
-               (handle->thread == 0 || process_exists(handle->thread)))
-            handle = LIST_NEXT(handle, link);
-        if (handle)
-            LIST_REMOVE(handle, link);
-        bool remain = !LIST_EMPTY(&vfs->parked);
-        vfs_unlock(vfs);
-        if (!handle)
-            return remain;
-        abandon(vfs, handle);
-    }
-}
-
 static enum caching caching_of(const struct handle *handle)
 {
     const struct node *node = handle->node;
@@ -264,7 +159,7 @@ static int open_first(struct vfs *vfs, const struct caller *caller, struct node 
         return open_node(vfs, caller, node, flags, out_handle);
     if (rc < 0 || (*out_handle)->node == node)
         return rc;
-    park(vfs, *out_handle, node);
+    parking_add(vfs, *out_handle, node);
     return -ESTALE;
 }
 
@@ -272,11 +167,11 @@ int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, in
              struct opened *out_opened)
 {
     int rc = 0;
-    struct handle *handle = unpark(vfs, caller->thread, node, flags);
+    struct handle *handle = parking_take(vfs, caller->thread, node, flags);
     if (!handle || handle->node != node || handle->flags != flags) {
         /* A second attempt that finds the same node came by a link to it, not by its name. */
         bool by_link = handle && handle->asked == node;
-        abandon(vfs, handle);
+        handle_abandon(vfs, handle);
         rc = by_link || node->kind == NODE_ERRORS ? open_node(vfs, caller, node, flags, &handle)
                                                   : open_first(vfs, caller, node, flags, &handle);
     }
@@ -308,19 +203,11 @@ int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent
         node_retain(handle->node);
     vfs_unlock(vfs);
     if (!allowed) {
-        abandon(vfs, handle);
+        handle_abandon(vfs, handle);
         return -EACCES;
     }
     hand_out(vfs, handle, out_opened);
     return 0;
-}
-
-void vfs_release(struct vfs *vfs, struct handle *handle)
-{
-    vfs_lock(vfs);
-    LIST_REMOVE(handle, link);
-    vfs_unlock(vfs);
-    handle_drop(vfs, handle);
 }
 
 int vfs_truncate(struct vfs *vfs, const struct caller *caller, struct node *node,

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "provider/index.h"
+#include "vfs/parking.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -48,7 +49,7 @@ void vfs_free(struct vfs *vfs, bool closed)
     if (!closed)
         for (struct edit *edit = LIST_FIRST(&vfs->edits); edit; edit = LIST_NEXT(edit, link))
             edit->node->unlinked = true;
-    parked_expire(vfs, INT64_MAX);
+    parking_expire(vfs, INT64_MAX);
     while (!LIST_EMPTY(&vfs->handles))
         vfs_release(vfs, LIST_FIRST(&vfs->handles));
     edits_expire(vfs, true);
@@ -69,7 +70,7 @@ struct node *vfs_root(struct vfs *vfs)
 
 bool vfs_tidy(struct vfs *vfs)
 {
-    bool parked = parked_expire(vfs, clock_now(CLOCK_MONOTONIC) - PARKING_NS);
+    bool parked = parking_expire(vfs, clock_now(CLOCK_MONOTONIC) - PARKING_NS);
     bool waiting = edits_expire(vfs, false);
     return parked || waiting;
 }

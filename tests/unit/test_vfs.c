@@ -262,7 +262,7 @@ START_TEST(a_draft_is_a_plain_file_however_it_is_written)
         kept = kept < 128 ? 0 : kept;
         assert_ok(vfs_truncate(vfs, &me, NULL, handle, kept));
         assert_ok(vfs_truncate(vfs, &me, NULL, handle, goal.size));
-        char *plain = calloc(1, goal.size);
+        char *plain = calloc(1, goal.size + 1);
         if (kept > 0)
             memcpy(plain, model.data, kept);
 

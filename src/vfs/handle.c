@@ -1,0 +1,57 @@
+#include "vfs/handle.h"
+
+#include "vfs/edit.h"
+#include "vfs/process.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+int handle_new(const struct caller *caller, int flags, struct handle **out_handle)
+{
+    struct handle *handle = *out_handle = calloc(1, sizeof *handle);
+    if (!handle)
+        return error_no_memory();
+    refs_init(&handle->refs);
+    handle->flags = flags;
+    handle->thread = caller->thread;
+    handle->writer = (flags & O_ACCMODE) != O_RDONLY || flags & (O_TRUNC | O_CREAT);
+    if (handle->writer)
+        handle->process = process_of(caller->thread);
+    return 0;
+}
+
+void handle_drop(struct vfs *vfs, struct handle *handle)
+{
+    if (!handle || !refs_drop(&handle->refs))
+        return;
+    if (handle->edit && handle->writer)
+        edit_release(vfs, handle);
+    if (handle->edit)
+        edit_drop(vfs, handle->edit);
+
+    vfs_lock(vfs);
+    if (handle->node && handle->node->kind == NODE_VERSION && --handle->node->readers == 0)
+        handle->node->content = NULL;
+    node_release(vfs, handle->node, 1);
+    node_release(vfs, handle->asked, 1);
+    vfs_unlock(vfs);
+    reader_deinit(&handle->reader);
+    free(handle);
+}
+
+void handle_abandon(struct vfs *vfs, struct handle *handle)
+{
+    vfs_lock(vfs);
+    if (handle && handle->edit && handle->edit->holds == 1 && !handle->edit->dirty)
+        handle->node->unlinked = true;
+    vfs_unlock(vfs);
+    handle_drop(vfs, handle);
+}
+
+void vfs_release(struct vfs *vfs, struct handle *handle)
+{
+    vfs_lock(vfs);
+    LIST_REMOVE(handle, link);
+    vfs_unlock(vfs);
+    handle_drop(vfs, handle);
+}
