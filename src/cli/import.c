@@ -6,6 +6,7 @@
 #include "cli/selection.h"
 #include "export/draft.h"
 #include "export/npy_file.h"
+#include "export/pending.h"
 #include "npy/scan.h"
 #include "provider/edit.h"
 
@@ -45,9 +46,22 @@ struct import {
     npyfs_txn *txn;
 };
 
+/* On a mount, a missing ARENA is a new folder: an arena's own files are no NPY. */
+static int make_folder_on_mount(const char *path)
+{
+    struct path_ends ends;
+    int rc = path_ends_init(&ends, path);
+    if (rc == 0 && is_mount_folder(ends.folder) && mkdir(path, 0777) < 0 && errno != EEXIST)
+        rc = error_from_errno("cannot make %s", path);
+    path_ends_deinit(&ends);
+    return rc;
+}
+
 static int begin(struct import *import)
 {
-    int rc;
+    int rc = make_folder_on_mount(import->arena_path);
+    if (rc < 0)
+        return rc;
     if (is_mount_folder(import->arena_path)) {
         rc = npyfs_provider_open(import->arena_path, NULL, &import->target);
     } else {

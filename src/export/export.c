@@ -87,7 +87,7 @@ int export_load(const struct export_job *job, size_t index, npyfs_tensor **out_t
     if (rc == 0)
         rc = convert_tensor(stored, &layout, out_tensor);
     npyfs_tensor_release(stored);
-    return rc < 0 ? error_prefix(rc, "%s", job->names[index]) : 0;
+    return rc == 0 ? 0 : error_prefix(rc, "%s", job->names[index]);
 }
 
 int export_load_file(const struct export_job *job, size_t index, struct text *path,
@@ -117,7 +117,7 @@ int export_check(const struct export_job *job, uint64_t *out_bytes)
     for (size_t i = 0; i < job->count; i++) {
         npyfs_tensor *tensor = NULL;
         int rc = export_load(job, i, &tensor);
-        if (rc < 0)
+        if (rc != 0)
             return rc;
         /* Half of the range leaves the writers room for their headers and padding. */
         bool fits =

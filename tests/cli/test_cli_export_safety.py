@@ -99,6 +99,20 @@ def test_without_nameless_files(cli, shm):
         assert sorted(os.listdir(shm)) == ["big", "m", "o.npy"]
 
 
+def test_onto_a_mount_whose_arena_is_out_of_reach(shm, mount):
+    """As for another user's mount, the files themselves are written."""
+    require_namespaces()
+    tensors = small_model(shm / "m")
+    mnt = mount("--arena", shm / "arena")
+    script = """
+        mount -t tmpfs tmpfs arena && ! "$1" ls "$2" 2> /dev/null || exit
+        "$1" export m "$2/dump" && "$1" export m "$2/x.npy" && "$1" export --append m "$2/x.npy"
+    """
+    sh('unshare --mount sh -c "$@"', script, "sh", PROGRAM, mnt, cwd=shm)
+    files = {f"dump/{name}.npy": npy(array) for name, array in tensors.items()}
+    assert tree(mnt) == {**files, "x.npy": npy(*tensors.values()) * 2}
+
+
 def test_a_killed_export_makes_no_folder(shm):
     interrupt(signal.SIGTERM, zeros_store(shm / "big", 4 << 30), shm / "o")
     assert os.listdir(shm) == ["big"]

@@ -99,7 +99,6 @@ def test_nothing_shows_before_the_commit_or_after_a_kill(cli, shm):
 def test_into_a_mount(cli, mount, shm):
     tensors = small_model(shm / "m")
     mnt = mount("-o", "size=1M")
-    (mnt / "model").mkdir()
     cli("import", mnt / "model", shm / "m")
     assert_same(np.load(mnt / "model/fc.weight.npy"), tensors["fc.weight"])
     refused(cli, 1, "import", mnt, "-", "a", "b", input=npy(A, B), text=False)
