@@ -17,7 +17,8 @@ struct catalog {
     sqlite3 *db;
     int timeout_ms;
     int log_pages; /* as of this connection's last commit */
-    /* SQLite settles for reading when it cannot open a file for writing. A new one may do better. */
+    /* SQLite settles for reading when it cannot open a file for writing. A new one may do better.
+     */
     bool unfit;
     struct catalog *next;
     /* Keyed by the address of their text. Far more places than the arena has statements. */

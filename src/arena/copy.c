@@ -96,6 +96,7 @@ void prefault_start(struct prefault *prefault, void *data, uint64_t size)
 {
     prefault->data = data;
     prefault->size = size;
+    prefault->stop = false;
     prefault->generation = fork_generation();
     if (size >= WORTH_A_THREAD)
         prefault->running = start_thread(&prefault->thread, run_prefault, prefault);

@@ -75,6 +75,7 @@ struct batch {
     struct arena_draft **drafts;
     size_t count;
     uint64_t bytes; /* at most HEAP_LIMIT */
+    bool prefault;
 };
 
 static void batch_add(struct batch *batch, struct arena_draft *draft)
@@ -83,11 +84,25 @@ static void batch_add(struct batch *batch, struct arena_draft *draft)
     batch->bytes = min_u64(batch->bytes + draft->tensor.layout.bytes, HEAP_LIMIT);
 }
 
+/* Compares with what the filesystem has left, or with `ever` has in all. */
+static int require_room(const struct heap *heap, uint64_t bytes, bool ever)
+{
+    uint64_t available, total;
+    int rc = heap_room(heap, &available, &total);
+    if (rc < 0 || bytes <= (ever ? total : available))
+        return rc;
+    return error_set(ENOSPC, "no room for %" PRIu64 " bytes: the arena's filesystem has %" PRIu64,
+                     bytes, available);
+}
+
 static int take_extents(struct writer *writer, void *context)
 {
     const struct batch *batch = context;
     int rc = space_admit(&writer->totals, batch->bytes);
     writer->crowded = rc < 0 ? CROWDED_CAPACITY : CROWDED_NOT;
+    /* An absurd size must not leave the heap absurdly long. */
+    if (rc == 0 && batch->bytes >= GIB)
+        rc = require_room(&writer->arena->heap, batch->bytes, true);
     for (size_t i = 0; rc == 0 && i < batch->count; i++) {
         struct arena_draft *draft = batch->drafts[i];
         uint64_t bytes = draft->tensor.layout.bytes;
@@ -102,23 +117,32 @@ static int take_extents(struct writer *writer, void *context)
     return rc;
 }
 
+static int map_extents(npyfs_arena *arena, const struct batch *batch)
+{
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < batch->count; i++) {
+        struct arena_draft *draft = batch->drafts[i];
+        rc = heap_map(&arena->heap, draft->start, draft->tensor.layout.bytes, true,
+                      &draft->tensor.data);
+    }
+    return rc;
+}
+
 static int back_extents(npyfs_arena *arena, const struct batch *batch)
 {
-    uint64_t needed = 0, available, total;
+    uint64_t needed = 0;
     for (size_t i = 0; i < batch->count; i++)
         needed += batch->drafts[i]->fresh ? batch->drafts[i]->tensor.layout.bytes : 0;
-    if (needed == 0)
-        return 0;
+    int rc = needed > 0 ? heap_restore_reserve(&arena->heap) : 0;
     /* Finding out by trying would fill the filesystem for everyone, if only for a moment. */
-    int rc = heap_restore_reserve(&arena->heap);
-    if (rc == 0 && (rc = heap_room(&arena->heap, &available, &total)) == 0 && needed > available)
-        rc = error_set(ENOSPC, "no room for %" PRIu64 " bytes: the arena's filesystem has %" PRIu64,
-                       needed, available);
+    if (rc == 0 && needed > 0)
+        rc = require_room(&arena->heap, needed, false);
     for (size_t i = 0; rc == 0 && i < batch->count; i++) {
-        const struct arena_draft *draft = batch->drafts[i];
-        if (draft->fresh)
-            rc = heap_back(&arena->heap, draft->start,
-                           space_extent_size(draft->tensor.layout.bytes));
+        struct arena_draft *draft = batch->drafts[i];
+        uint64_t size = space_extent_size(draft->tensor.layout.bytes);
+        if (draft->fresh && batch->prefault)
+            prefault_start(&draft->prefault, draft->tensor.data, size);
+        rc = draft->fresh ? heap_back(&arena->heap, draft->start, size) : 0;
     }
     return rc;
 }
@@ -131,13 +155,11 @@ static int try_reserve(npyfs_arena *arena, struct batch *batch, bool *out_taken)
     int rc = arena_write(arena, &job);
     *out_taken = rc == 0;
     if (rc == 0)
+        rc = map_extents(arena, batch);
+    if (rc == 0)
         rc = back_extents(arena, batch);
-    for (size_t i = 0; rc == 0 && i < batch->count; i++) {
-        npyfs_tensor *tensor = &batch->drafts[i]->tensor;
-        rc = heap_map(&arena->heap, batch->drafts[i]->start, tensor->layout.bytes, true,
-                      &tensor->data);
-    }
     for (size_t i = 0; rc < 0 && i < batch->count; i++) {
+        prefault_stop(&batch->drafts[i]->prefault);
         leases_drop(&arena->leases, *out_taken ? batch->drafts[i]->object : 0);
         batch->drafts[i]->object = 0;
     }
@@ -176,15 +198,14 @@ int arena_allocate(npyfs_provider *provider, const char *path, const struct layo
     if (rc < 0 || (rc = draft_new(arena, layout, rc == 0, &draft)) < 0)
         return rc;
 
-    struct batch batch = {&draft, draft->in_heap, min_u64(layout->bytes, HEAP_LIMIT)};
+    /* On a disk, prefaulted pages would be written twice: once empty, and once filled. */
+    struct batch batch = {&draft, draft->in_heap, min_u64(layout->bytes, HEAP_LIMIT),
+                          .prefault = arena->folder.in_memory};
     rc = reserve(arena, &batch);
     if (rc < 0) {
         npyfs_tensor_release(&draft->tensor);
         return error_prefix(rc, "%s", path);
     }
-    /* On a disk that would mark the pages dirty, to be written once empty and once filled. */
-    if (draft->fresh && arena->folder.in_memory)
-        prefault_start(&draft->prefault, draft->tensor.data, layout->bytes);
     *out_draft = &draft->tensor;
     return 0;
 }

@@ -100,7 +100,7 @@ static void close_slot(struct slot *slot)
 
 void leases_deinit(struct leases *leases)
 {
-    if (leases->slot.fd >= 0 && !leases->entangled && row_count(leases) > 0)
+    if (leases->slot.fd >= 0 && !leases->stuck && row_count(leases) > 0)
         leases->board->reach[leases->slot.index] = 0;
     close_slot(&leases->slot);
     if (leases->board)
@@ -109,15 +109,18 @@ void leases_deinit(struct leases *leases)
     pthread_mutex_destroy(&leases->mutex);
 }
 
-int leases_verify(const struct leases *leases, uint64_t object)
+static int no_row(uint64_t object)
 {
-    if (object < row_count(leases))
-        return 0;
     return error_set(EIO,
                      "the lease file has no row for object %" PRIu64
                      ": it is cut short, which mends once every process has closed the arena, or "
                      "the catalog is damaged",
                      object);
+}
+
+int leases_verify(const struct leases *leases, uint64_t object)
+{
+    return object < row_count(leases) ? 0 : no_row(object);
 }
 
 static int reserve_rows(const struct leases *leases, uint64_t from, uint64_t object)
@@ -141,8 +144,7 @@ int leases_repair(const struct leases *leases, uint64_t object)
 {
     if (object < row_count(leases))
         return 0;
-    return any_locked(leases, 0, LEASES_SLOTS) ? leases_verify(leases, object)
-                                               : reserve_rows(leases, 0, object);
+    return any_locked(leases, 0, LEASES_SLOTS) ? no_row(object) : reserve_rows(leases, 0, object);
 }
 
 static void set_bit(const struct leases *leases, const struct slot *slot, uint64_t object)
@@ -187,15 +189,15 @@ static int claim_slot(const struct leases *leases, uint64_t rows, struct slot *s
 
 static int take_first_locked(struct leases *leases, uint64_t object)
 {
-    int rc = leases_verify(leases, object);
-    if (rc < 0)
-        return rc;
+    uint64_t rows = row_count(leases);
+    if (object >= rows)
+        return no_row(object);
     size_t old = leases->count_capacity;
-    rc = grow(&leases->counts, &leases->count_capacity, object + 1);
+    int rc = grow(&leases->counts, &leases->count_capacity, object + 1);
     if (rc < 0)
         return rc;
     memset(leases->counts + old, 0, (leases->count_capacity - old) * sizeof *leases->counts);
-    if (leases->slot.fd < 0 && (rc = claim_slot(leases, row_count(leases), &leases->slot)) < 0)
+    if (leases->slot.fd < 0 && (rc = claim_slot(leases, rows, &leases->slot)) < 0)
         return rc;
     set_bit(leases, &leases->slot, object);
     leases->held++;
@@ -222,11 +224,13 @@ bool leases_drop(struct leases *leases, uint64_t object)
     pthread_mutex_lock(&leases->mutex);
     bool last = --leases->counts[object] == 0;
     leases->held -= last;
-    if (last && !leases->entangled && object < row_count(leases))
+    if (last && !leases->stuck && object < row_count(leases))
         clear_bit(leases, &leases->slot, object);
-    if (leases->entangled && leases->held == 0) {
+    else if (last)
+        leases->stuck = true;
+    if (leases->stuck && leases->held == 0) {
         close_slot(&leases->slot);
-        leases->entangled = false;
+        leases->stuck = false;
     }
     pthread_mutex_unlock(&leases->mutex);
     return last;
@@ -266,7 +270,7 @@ void leases_before_fork(struct leases *leases)
         return;
     uint64_t rows = row_count(leases);
     if (rows == 0 || claim_slot(leases, rows, &leases->child) < 0) {
-        leases->entangled = true;
+        leases->stuck = true;
         return;
     }
     for (uint64_t object = 0; object < min_u64(leases->count_capacity, rows); object++)
@@ -283,7 +287,7 @@ void leases_after_fork(struct leases *leases, bool child)
         close_slot(&leases->slot);
         leases->slot = leases->child;
         leases->child.fd = -1;
-        leases->entangled = false;
+        leases->stuck = false;
     }
     pthread_mutex_unlock(&leases->mutex);
 }

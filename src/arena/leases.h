@@ -50,8 +50,11 @@ struct leases {
     pthread_mutex_t mutex; /* guards the rest */
     struct slot slot;
     struct slot child; /* during a fork */
-    /* A fork found no slot for the child, so the two share one and neither may clear a bit. */
-    bool entangled;
+    /*
+     * Bits stay set until the slot is given up, with the last lease: one could not be cleared, or a
+     * fork found no slot for the child, which therefore shares this one.
+     */
+    bool stuck;
     uint32_t *counts; /* by object */
     size_t count_capacity;
     size_t held;

@@ -51,7 +51,7 @@ START_TEST(after_a_fork_each_side_has_its_own_leases)
     setrlimit(RLIMIT_NOFILE, _i & NO_DESCRIPTORS ? &tight : &usual);
     struct child child = kit_fork();
     setrlimit(RLIMIT_NOFILE, &usual);
-    ck_assert(arena->leases.entangled == !!(_i & NO_DESCRIPTORS));
+    ck_assert(arena->leases.stuck == !!(_i & NO_DESCRIPTORS));
 
     if ((child.pid != 0) == (_i & PARENT_KEEPS)) {
         kit_await(child);
