@@ -74,6 +74,10 @@ class Arena(MutableStore):
         self._arena_handle = None
         super().close()
 
+    def __contains__(self, name: Any) -> bool:
+        # It does not open the tensor, so that a damaged one can still be deleted.
+        return isinstance(name, str) and self.version(name) > 0
+
     def share(self, name: str, shape: _dtypes.Shape, dtype: object) -> NDArray[Any]:
         """Writable arena memory, which viewers see as it changes, and which saves fill in place.
 
