@@ -52,6 +52,8 @@ static int configure(struct catalog *catalog, enum durability durability)
         [DURABILITY_FULL] = "PRAGMA synchronous = FULL",
     };
     sqlite3 *db = catalog->db;
+    if (sqlite3_db_readonly(db, "main"))
+        return error_set(EIO, "cannot open the catalog for writing");
     sqlite3_extended_result_codes(db, 1);
     sqlite3_busy_timeout(db, catalog->timeout_ms);
     sqlite3_wal_hook(db, note_log_length, catalog);

@@ -15,7 +15,24 @@ from support import SOAK
 from support.arrays import npy
 
 ROUNDS = 3000 if SOAK else 150
-EXTREMES = [0, 1, 2, 3, -1, 64, 4096, 2**20, 2**23, 2**32, 2**59, 2**63 - 1, -(2**63), None, b"", "x"]
+EXTREMES = [
+    0,
+    1,
+    2,
+    3,
+    -1,
+    64,
+    4096,
+    2**20,
+    2**23,
+    2**32,
+    2**59,
+    2**63 - 1,
+    -(2**63),
+    None,
+    b"",
+    "x",
+]
 
 
 @pytest.fixture
