@@ -54,12 +54,6 @@ def cli():
 
 
 @pytest.fixture(scope="session")
-def npyfs(cli):
-    """Another name for `cli`, which does not hide the module."""
-    return cli
-
-
-@pytest.fixture(scope="session")
 def sanitized(cli):
     """Whether the program was built with a sanitizer that changes its use of memory."""
     code = support.PROGRAM.read_bytes()

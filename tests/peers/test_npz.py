@@ -200,7 +200,7 @@ def test_several_readers_in_any_order(mount, deflated):
         assert all(reader.result() == expected for reader in whole)
 
 
-def test_a_wrong_crc_fails_the_read(mount, npyfs, tmp_path):
+def test_a_wrong_crc_fails_the_read(mount, cli, tmp_path):
     path = tmp_path / "a.npz"
     np.savez_compressed(path, good=ARRAYS["matrix"], spoiled=noise(1 << 20))
     patch(path, central_record(path, "spoiled.npy") + 16, b"\1\2\3\4")
@@ -210,7 +210,7 @@ def test_a_wrong_crc_fails_the_read(mount, npyfs, tmp_path):
     assert failure.value.errno == errno.EIO
     assert "spoiled.npy" in mounted.errors() and "CRC" in mounted.errors()
     assert np.array_equal(np.load(mounted / "good.npy"), ARRAYS["matrix"])
-    checked = npyfs("check", path, check=False)
+    checked = cli("check", path, check=False)
     assert checked.returncode == 1 and "CRC" in checked.stdout + checked.stderr
 
 
@@ -277,11 +277,11 @@ def test_a_directory_past_the_limit(tmp_path):
     assert "100 MB" in refusal(tmp_path / "a.npz")
 
 
-def test_check_finds_a_flipped_bit_in_a_stored_member(npyfs, tmp_path):
+def test_check_finds_a_flipped_bit_in_a_stored_member(cli, tmp_path):
     path = tmp_path / "a.npz"
     np.savez(path, spoiled=noise(5 << 20), **ARRAYS)
-    npyfs("check", path)
+    cli("check", path)
     patch(path, 3 << 20, b"\xff")
-    checked = npyfs("check", path, check=False)
+    checked = cli("check", path, check=False)
     assert checked.returncode == 1
     assert "spoiled.npy: damaged: found CRC" in checked.stdout + checked.stderr

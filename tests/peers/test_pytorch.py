@@ -317,11 +317,11 @@ def test_what_is_no_plain_array_is_left_out_by_name(mount, save):
         assert f"tensor_{name}" in line and kind in line
 
 
-def test_plain_values_become_bounded_metadata(npyfs, save):
+def test_plain_values_become_bounded_metadata(cli, save):
     state = training_state()
     state |= {"best": float("inf"), "accuracy": np.float64(0.5), "name": "π", "essay": "x" * 5000}
     state |= {"history": list(range(100)), "vocabulary": {f"w{i}": i for i in range(5000)}}
-    metadata = json.loads(npyfs("ls", "--json", save(state)).stdout)["metadata"]
+    metadata = json.loads(cli("ls", "--json", save(state)).stdout)["metadata"]
     expected = {"epoch": 7, "best": "inf", "accuracy": 0.5, "name": "π"}
     expected |= {"optimizer/param_groups/0/lr": 0.25, "optimizer/param_groups/0/betas/0": 0.9}
     assert expected.items() <= metadata.items()
