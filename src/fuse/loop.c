@@ -134,7 +134,7 @@ static int receive(struct loop *loop, struct fuse_buf *buffer)
     for (int64_t since = clock_now(CLOCK_MONOTONIC);;) {
         int rc = fuse_session_receive_buf(loop->session, buffer);
         if (rc != -EAGAIN && rc != -EINTR)
-            return rc;
+            return rc == -ECONNABORTED ? 0 : rc; /* an unmount in the middle of the read */
         if (spin(loop, since))
             continue;
         struct pollfd events[] = {{loop->device, POLLIN, 0}, {loop->stopper, POLLIN, 0}};

@@ -122,7 +122,7 @@ static int add_value(struct vfs *vfs, struct node *node, enum xattr xattr, struc
     npyfs_tensor *tensor;
     uint64_t version;
     int rc = first_array(vfs, node, &tensor, &version);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     const struct layout *layout = &tensor->layout;
     if (xattr == XATTR_DTYPE)

@@ -17,6 +17,9 @@ struct edit {
     struct draft draft;
     bool complained; /* the journal knows what is wrong with the present bytes */
     bool mapped;     /* some of the uncommitted bytes came through a mapping */
+    /* The handle that alone has lengthened the draft since it had `extended_from` bytes. */
+    const struct handle *extender;
+    uint64_t extended_from;
 
     /* The rest needs vfs->lock. */
     LIST_ENTRY(edit) link;

@@ -154,9 +154,8 @@ static int open_first(struct vfs *vfs, const struct caller *caller, struct node 
         return 0;
 
     int rc = open_current(vfs, caller, node, flags, out_handle);
-    /* Either the node is open elsewhere, or the kernel's second attempt creates or misses it. */
-    if (rc == -ENOENT && !name_cached)
-        return open_node(vfs, caller, node, flags, out_handle);
+    if (rc == -ENOENT && !name_cached && open_node(vfs, caller, node, flags, out_handle) == 0)
+        return 0;
     if (rc < 0 || (*out_handle)->node == node)
         return rc;
     parking_add(vfs, *out_handle, node);

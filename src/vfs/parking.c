@@ -32,7 +32,8 @@ struct node *parking_node_locked(struct vfs *vfs, pid_t thread, const struct nod
                                  const char *leaf)
 {
     for (struct handle *handle = LIST_FIRST(&vfs->parked); handle; handle = LIST_NEXT(handle, link))
-        if (handle->thread == thread && node_has_name(handle->node, parent, leaf))
+        if (handle->thread == thread && (node_has_name(handle->asked, parent, leaf) ||
+                                         node_had_name(handle->asked, parent, leaf)))
             return handle->node;
     return NULL;
 }

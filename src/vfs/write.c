@@ -37,24 +37,34 @@ static int stick(struct vfs *vfs, struct handle *handle, int rc)
     return rc;
 }
 
-static int note_change(struct vfs *vfs, struct handle *handle, bool mapped, int rc)
+static void note_size(struct vfs *vfs, struct edit *edit)
 {
-    if (rc < 0)
-        return stick(vfs, handle, rc);
-    struct edit *edit = handle->edit;
+    const struct draft *draft = &edit->draft;
     struct entry *entry = &edit->node->entry;
-    handle->wrote |= !mapped;
-    edit->mapped |= mapped;
-    edit->complained = false;
-
     vfs_lock(vfs);
-    entry->size[edit->draft.view] = edit->draft.size;
+    entry->size[draft->view] = draft->size;
     entry->ctime_ns = entry->attributes.mtime_ns = clock_now(CLOCK_REALTIME);
     edit->set &= ~(unsigned)SET_MTIME;
-    edit->dirty = edit->draft.size > 0;
-    if (!edit->dirty)
+    edit->dirty = draft->size != draft->saved_size;
+    if (draft->size == 0)
         edit->stamp = 0;
     vfs_unlock(vfs);
+}
+
+/* Follows a write or a truncation whose result was `rc`, of a draft that had `old_size` bytes. */
+static int note_change(struct vfs *vfs, struct handle *handle, uint64_t old_size, int rc)
+{
+    struct edit *edit = handle->edit;
+    if (edit->draft.size > old_size && edit->extender != handle) {
+        edit->extender = handle;
+        edit->extended_from = old_size;
+    } else if (edit->draft.size < old_size) {
+        edit->extender = NULL;
+    }
+    if (rc < 0)
+        return stick(vfs, handle, rc);
+    edit->complained = false;
+    note_size(vfs, edit);
     return 0;
 }
 
@@ -66,12 +76,15 @@ int vfs_write(struct vfs *vfs, struct handle *handle, enum write_mode mode, uint
     struct edit *edit = handle->edit;
     bool mapped = mode == WRITE_MAPPED;
     pthread_mutex_lock(&edit->lock);
-    if (mode == WRITE_APPEND)
-        offset = edit->draft.size;
+    uint64_t old_size = edit->draft.size;
     int rc = handle->refusal;
-    if (rc == 0 && size > 0)
-        rc = note_change(vfs, handle, mapped,
-                         draft_write(&edit->draft, offset, bytes, size, mapped));
+    if (rc == 0 && size > 0) {
+        handle->wrote |= !mapped;
+        edit->mapped |= mapped;
+        rc = draft_write(&edit->draft, mode == WRITE_APPEND ? old_size : offset, bytes, size,
+                         mapped);
+        rc = note_change(vfs, handle, old_size, rc);
+    }
     pthread_mutex_unlock(&edit->lock);
     return rc;
 }
@@ -80,9 +93,12 @@ static int resize(struct vfs *vfs, struct handle *handle, uint64_t size, bool ma
 {
     struct edit *edit = handle->edit;
     pthread_mutex_lock(&edit->lock);
+    uint64_t old_size = edit->draft.size;
     int rc = handle->refusal;
-    if (rc == 0 && (size > edit->draft.size || (may_shrink && size < edit->draft.size)))
-        rc = note_change(vfs, handle, false, draft_truncate(&edit->draft, size));
+    if (rc == 0 && (size > old_size || (may_shrink && size < old_size))) {
+        handle->wrote = true;
+        rc = note_change(vfs, handle, old_size, draft_truncate(&edit->draft, size));
+    }
     pthread_mutex_unlock(&edit->lock);
     return rc;
 }
@@ -105,6 +121,7 @@ int vfs_reserve(struct vfs *vfs, struct handle *handle, int mode, uint64_t end)
 static void note_commit(struct vfs *vfs, struct edit *edit, const struct entry *result)
 {
     edit->mapped = false;
+    edit->extender = NULL;
     vfs_lock(vfs);
     edit->node->entry.attributes = result->attributes;
     edit->stamp = result->stamp;
@@ -176,7 +193,9 @@ static int judge(struct vfs *vfs, struct handle *handle, enum occasion occasion)
         return handle->refusal;
 
     int rc = draft_check(&edit->draft);
-    if (rc == -EINVAL && (last || (occasion == AT_OPENERS_CLOSE && is_write_only(handle))))
+    /* Another writer may be in the middle of an array. */
+    bool to_blame = is_write_only(handle) && (!edit->extender || edit->extender == handle);
+    if (rc == -EINVAL && (last || (occasion == AT_OPENERS_CLOSE && to_blame)))
         return complain(vfs, edit, rc);
     if (rc == -EINVAL ||
         (rc == 0 && draft_has_gaps(&edit->draft) && occasion != AT_FSYNC && !last)) {
@@ -222,6 +241,23 @@ void vfs_announce_release(struct vfs *vfs, struct handle *handle)
     vfs_unlock(vfs);
 }
 
+/* Takes back an append that a departing writer did not finish, lest it cost the others theirs. */
+static void remove_stump(struct vfs *vfs, struct handle *handle)
+{
+    struct edit *edit = handle->edit;
+    int rc = draft_check(&edit->draft);
+    if (rc != -EINVAL)
+        return;
+    complain(vfs, edit, rc);
+    if (draft_truncate(&edit->draft, edit->extended_from) < 0)
+        return;
+    handle->refusal = 0;
+    note_size(vfs, edit);
+    vfs_lock(vfs);
+    edit->refused = false;
+    vfs_unlock(vfs);
+}
+
 /* Settles the fate of a draft that has lost its last writer. Returns whether it is to wait. */
 static bool conclude(struct vfs *vfs, struct handle *handle)
 {
@@ -259,7 +295,13 @@ void edit_release(struct vfs *vfs, struct handle *handle)
     pthread_mutex_lock(&edit->lock);
     vfs_lock(vfs);
     bool last = edit->writers == 1;
+    bool had_company = !last || edit->author_count > 1;
     vfs_unlock(vfs);
+    if (edit->extender == handle) {
+        if (had_company && edit->extended_from > 0)
+            remove_stump(vfs, handle);
+        edit->extender = NULL;
+    }
 
     bool waits = last && conclude(vfs, handle);
     if (!last)

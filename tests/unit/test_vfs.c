@@ -263,7 +263,7 @@ START_TEST(a_draft_is_a_plain_file_however_it_is_written)
         assert_ok(vfs_truncate(vfs, &me, NULL, handle, kept));
         assert_ok(vfs_truncate(vfs, &me, NULL, handle, goal.size));
         char *plain = calloc(1, goal.size + 1);
-        if (kept > 0)
+        if (model.data)
             memcpy(plain, model.data, kept);
 
         size_t cuts[] = {0, 128, 128 + unit_random(&seed, goal.size - 127), goal.size};
