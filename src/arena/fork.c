@@ -20,7 +20,8 @@ static void before_fork(void)
 static void after_fork(bool child)
 {
     int saved = errno;
-    generation += child;
+    if (child)
+        generation++;
     for (npyfs_arena *arena = arenas; arena; arena = arena->next) {
         leases_after_fork(&arena->leases, child);
         connections_after_fork(&arena->pool, child);

@@ -92,7 +92,7 @@ static int store_snapshot(struct writer *writer, struct taking *taking)
     struct snapshot *snapshot = &taking->snapshot;
     *snapshot =
         (struct snapshot){0, writer->totals.version, writer_serial(writer), (uint64_t)writer->now};
-    sqlite3_stmt *insert;
+    sqlite3_stmt *insert = NULL;
     int rc = objects_new(writer, 0, 0, false, &snapshot->object);
     if (rc == 0)
         rc = taking->name ? objects_ref(writer, snapshot->object)

@@ -1,6 +1,8 @@
 /* Several threads and processes on one arena: leases, forks, deadlines and waiting. */
 #include "arena/futex.h"
-#include "arena/writer.h"
+#include "arena/read.h"
+#include "arena/record.h"
+#include "arena/space.h"
 #include "arena_kit.h"
 
 #include <signal.h>
@@ -109,6 +111,66 @@ START_TEST(a_child_copies_a_draft_that_it_inherited)
     assert_ok(kit_change(arena, CHANGE_PUT, .path = "y.npy", .tensors = &draft, .tensor_count = 1));
     ck_assert(kit_get(arena, "x") == 1 && kit_get(arena, "y") == 2);
     npyfs_tensor_release(draft);
+    kit_close(arena);
+}
+END_TEST
+
+struct overtaken {
+    npyfs_arena *writer;
+    uint64_t stamp;
+    int lookups;
+};
+
+static int find_and_be_overtaken(struct catalog *catalog, void *context, uint64_t *out_object)
+{
+    struct overtaken *search = context;
+    struct spot spot;
+    assert_ok(record_lookup((struct lens){catalog, &(struct snapshot){0}}, "x.npy", &spot));
+    *out_object = spot.record.id;
+    search->stamp = spot.record.stamp;
+    if (search->lookups++ == 0)
+        churn(search->writer);
+    return 0;
+}
+
+START_TEST(a_reader_that_is_overtaken_before_its_lease_looks_again)
+{
+    npyfs_arena *arena = kit_open(0, 0);
+    struct overtaken search = {.writer = kit_open(0, 0)};
+    struct catalog *catalog;
+    uint64_t object;
+    assert_ok(kit_put(arena, "x", MIB, 1));
+    assert_ok(arena_find_and_lease(arena, find_and_be_overtaken, &search, &object, &catalog));
+    connections_give(&arena->pool, catalog);
+    ck_assert_int_eq(search.lookups, 2);
+    ck_assert_uint_eq(search.stamp, kit_stat(arena, "x.npy").stamp);
+    leases_drop(&arena->leases, object);
+    kit_close(search.writer);
+    kit_close(arena);
+}
+END_TEST
+
+static int run_take_pages_and_die(struct writer *writer, void *context)
+{
+    (void)context;
+    uint64_t start;
+    bool backed;
+    assert_ok(space_take(writer, 4 * MIB, &start, &backed));
+    assert_ok(heap_back(&writer->arena->heap, start, 4 * MIB));
+    return raise(SIGKILL);
+}
+
+START_TEST(pages_that_a_dead_writer_left_in_cold_space_go_back)
+{
+    npyfs_arena *arena = kit_open(0, 0);
+    struct child child = kit_fork();
+    if (child.pid == 0)
+        arena_write(arena, &(struct write_job){.run = run_take_pages_and_die});
+    ck_assert_int_eq(read(child.socket, &(char){0}, 1), 0);
+    kit_kill(child);
+    ck_assert_uint_eq(kit_resident("heap"), HEAP_RESERVE + 4 * MIB);
+    assert_ok(kit_change(arena, CHANGE_PUT, .path = "empty"));
+    ck_assert_uint_eq(kit_resident("heap"), HEAP_RESERVE);
     kit_close(arena);
 }
 END_TEST
@@ -325,6 +387,8 @@ const char *unit_tests(TCase *tests)
     tcase_add_loop_test(tests, after_a_fork_each_side_has_its_own_leases, 0, 4);
     tcase_add_test(tests, what_the_dead_held_comes_back_and_their_slots_start_clean);
     tcase_add_test(tests, a_child_copies_a_draft_that_it_inherited);
+    tcase_add_test(tests, a_reader_that_is_overtaken_before_its_lease_looks_again);
+    tcase_add_test(tests, pages_that_a_dead_writer_left_in_cold_space_go_back);
     tcase_add_test(tests, a_stuck_writer_holds_up_no_reader_and_is_named);
     tcase_add_test(tests, a_stuck_reader_cannot_make_the_log_grow_without_end);
     tcase_add_loop_test(tests, waiting_sleeps_until_a_timeout_or_a_signal, 0, 2);

@@ -289,13 +289,13 @@ START_TEST(saving_over_a_shared_tensor_fills_its_memory)
     npyfs_array array = {">i2", 2, (int64_t[]){2, 2}, (int64_t[]){2, 4}, swapped};
     uint64_t version;
     assert_ok(npyfs_arena_put(arena, "x", &array, &version));
-    ck_assert_mem_eq(shared->data, ((int16_t[]){1, 2, 3, 4}), 8);
+    ck_assert(memcmp(shared->data, (int16_t[]){1, 2, 3, 4}, 8) == 0);
     ck_assert_uint_eq(kit_stat(arena, "x.npy").version, version);
 
     /* Its own memory, transposed. */
     array = (npyfs_array){"int16", 2, array.shape, array.strides, shared->data};
     assert_ok(npyfs_arena_put(arena, "x", &array, NULL));
-    ck_assert_mem_eq(shared->data, ((int16_t[]){1, 3, 2, 4}), 8);
+    ck_assert(memcmp(shared->data, (int16_t[]){1, 3, 2, 4}, 8) == 0);
     npyfs_tensor_release(shared);
 }
 END_TEST

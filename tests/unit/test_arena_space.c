@@ -2,6 +2,8 @@
 #include "arena/space.h"
 #include "arena_kit.h"
 
+#include <stdio.h>
+
 /* The model: the state of every 64 bytes of the heap, searched from end to end. */
 enum {
     COLD,
@@ -20,7 +22,7 @@ static long best_run(char state, size_t size, size_t *out_length)
     long best = -1;
     for (size_t start = 0, end; start < UNITS; start = end) {
         const char *next = NULL;
-        for (char other = COLD; other <= USED; other++) {
+        for (int other = COLD; other <= USED; other++) {
             size_t reach = next ? (size_t)(next - model) - start : UNITS - start;
             const char *found = other == model[start] ? NULL : memchr(model + start, other, reach);
             next = found ? found : next;
@@ -298,6 +300,62 @@ START_TEST(addresses_stay_put_as_the_heap_grows)
 }
 END_TEST
 
+/* Instructions of SQLite's machine since the last call: a measure of work that is not a time. */
+static int catalog_work(npyfs_arena *arena)
+{
+    int work = 0;
+    for (struct catalog *catalog = arena->pool.idle; catalog; catalog = catalog->next)
+        for (sqlite3_stmt *each = NULL; (each = sqlite3_next_stmt(catalog->db, each));)
+            work += sqlite3_stmt_status(each, SQLITE_STMTSTATUS_VM_STEP, 1);
+    return work;
+}
+
+static int work_of_one_round(npyfs_arena *arena, npyfs_tensor *tensor)
+{
+    npyfs_provider *first;
+    catalog_work(arena);
+    assert_ok(npyfs_arena_snapshot(arena, "brief"));
+    assert_ok(kit_put(arena, "run/x", 64, 1));
+    assert_ok(kit_put(arena, "run/large", 100000, 1));
+    assert_ok(
+        kit_change(arena, CHANGE_APPEND, .path = "log.npy", .tensors = &tensor, .tensor_count = 1));
+    assert_ok(kit_change(arena, CHANGE_RENAME, .path = "many", .target = "moved"));
+    assert_ok(kit_change(arena, CHANGE_RENAME, .path = "moved", .target = "many"));
+    assert_ok(npyfs_arena_snapshot_drop(arena, "brief"));
+    ck_assert(kit_get(arena, "run/x") == 1 && kit_get(arena, "log/1") == 7);
+    assert_ok(npyfs_arena_snapshot_open(arena, "0", &first));
+    ck_assert_int_eq(kit_load(first, "run/x"), 0);
+    npyfs_provider_release(first);
+    return catalog_work(arena);
+}
+
+START_TEST(work_does_not_grow_with_tensors_arrays_leases_or_snapshots)
+{
+    npyfs_arena *arena = kit_open(0, 0);
+    npyfs_tensor *tensor = kit_tensor(64, 7), *held[600];
+    int early = 0;
+    assert_ok(kit_change(arena, CHANGE_PUT, .path = "log.npy"));
+    for (int i = 0; i < (int)COUNT_OF(held); i++) {
+        char name[32];
+        snprintf(name, sizeof name, "many/%d", i);
+        assert_ok(kit_put(arena, name, 64, i));
+        assert_ok(kit_put(arena, "run/x", 64, i));
+        assert_ok(kit_change(arena, CHANGE_APPEND, .path = "log.npy", .tensors = &tensor,
+                             .tensor_count = 1));
+        assert_ok(npyfs_arena_snapshot(arena, name + strlen("many/")));
+        assert_ok(kit_put(arena, "leased", 64, i));
+        assert_ok(npyfs_arena_get(arena, "leased", &held[i]));
+        assert_ok(npyfs_arena_remove(arena, "leased"));
+        early = i == 20 ? work_of_one_round(arena, tensor) : early;
+    }
+    ck_assert_int_lt(work_of_one_round(arena, tensor), early + early / 5);
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        npyfs_tensor_release(held[i]);
+    npyfs_tensor_release(tensor);
+    kit_close(arena);
+}
+END_TEST
+
 const char *unit_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, the_allocator_agrees_with_its_model, 0, 3);
@@ -308,5 +366,6 @@ const char *unit_tests(TCase *tests)
     tcase_add_loop_test(tests, a_repeated_save_finds_warm_pages_until_memory_is_low, 0, 2);
     tcase_add_test(tests, memory_stays_level_over_many_publishes);
     tcase_add_test(tests, addresses_stay_put_as_the_heap_grows);
+    tcase_add_test(tests, work_does_not_grow_with_tensors_arrays_leases_or_snapshots);
     return "arena space";
 }
