@@ -1,24 +1,10 @@
 /* Every kind of change to an arena's tree. */
-#include "arena_kit.h"
+#include "arena_fixture.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
-
-static npyfs_arena *arena;
-static npyfs_provider *provider;
-
-static void open_arena(void)
-{
-    arena = kit_open(0, 0);
-    provider = npyfs_arena_provider(arena);
-}
-
-static void close_arena(void)
-{
-    kit_close(arena);
-}
 
 /* Makes the same change to a real folder, and gives its result. */
 static int change_folder(int folder, const struct change *change)
@@ -321,7 +307,7 @@ END_TEST
 
 const char *unit_tests(TCase *tests)
 {
-    tcase_add_checked_fixture(tests, open_arena, close_arena);
+    use_arena_fixture(tests);
     tcase_add_loop_test(tests, random_changes_do_what_they_do_on_tmpfs, 0, 4);
     tcase_add_test(tests, a_commit_is_all_or_none);
     tcase_add_test(tests, a_draft_is_adopted_once_and_stays_readable);

@@ -1,21 +1,7 @@
 /* Snapshots, freezes and shared tensors. */
-#include "arena_kit.h"
+#include "arena_fixture.h"
 
 #include <stdlib.h>
-
-static npyfs_arena *arena;
-static npyfs_provider *provider;
-
-static void open_arena(void)
-{
-    arena = kit_open(0, 0);
-    provider = npyfs_arena_provider(arena);
-}
-
-static void close_arena(void)
-{
-    kit_close(arena);
-}
 
 struct account {
     npyfs_provider *provider;
@@ -334,7 +320,7 @@ END_TEST
 
 const char *unit_tests(TCase *tests)
 {
-    tcase_add_checked_fixture(tests, open_arena, close_arena);
+    use_arena_fixture(tests);
     tcase_add_loop_test(tests, snapshots_keep_their_state_through_random_changes, 0, 4);
     tcase_add_test(tests, snapshots_have_names);
     tcase_add_test(tests, a_snapshot_copies_shared_tensors_and_no_others);
