@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 int index_new(const npyfs_options *options, struct index **out_index)
 {
@@ -25,6 +26,8 @@ int index_new(const npyfs_options *options, struct index **out_index)
     }
     provider_init(&index->provider, &index_ops);
     index->version = 1;
+    index->uid = geteuid();
+    index->gid = getegid();
     index->first_stamp = atomic_fetch_add(&next_stamp, INDEX_MAX_TENSORS + 1);
     if (options) {
         index->warn = options->warn;

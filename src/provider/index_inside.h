@@ -38,8 +38,10 @@ struct index {
     struct table forms;
     struct text pool;
     struct watch_set watches;
-    /* The first watch: the owner and time of folders, and of tensors with no file. */
+    /* The first watch: the time of folders, and of tensors with no file. */
     const struct watch *origin;
+    /* Whoever opened the store owns what it shows, and so may change it under an overlay. */
+    uint32_t uid, gid;
     struct json_t *metadata;
     uint64_t bytes;
     uint64_t version;

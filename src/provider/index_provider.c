@@ -6,7 +6,6 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static struct index *index_of(npyfs_provider *provider)
 {
@@ -22,9 +21,9 @@ static struct entry entry_of(const struct index *index, uint32_t number)
     struct entry entry = {
         .folder = !record,
         .read_only = true,
-        .attributes = {.mode = record ? 0444 : 0555,
-                       .uid = file ? file->uid : geteuid(),
-                       .gid = file ? file->gid : getegid(),
+        .attributes = {.mode = record ? 0644 : 0755,
+                       .uid = index->uid,
+                       .gid = index->gid,
                        .atime_ns = time,
                        .mtime_ns = time},
         .ctime_ns = file ? file->state.ctime_ns : 0,

@@ -302,7 +302,7 @@ int join_assemble(const struct join_member *members, size_t count, npyfs_provide
     int64_t now = clock_now(CLOCK_REALTIME);
     join->passage = (struct entry){.folder = true,
                                    .read_only = true,
-                                   .attributes = {0555, geteuid(), getegid(), now, now, 0},
+                                   .attributes = {0755, geteuid(), getegid(), now, now, 0},
                                    .ctime_ns = now,
                                    .version = 1,
                                    .stamp = 1};

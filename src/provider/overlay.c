@@ -12,7 +12,6 @@ struct entry overlay_lift(const struct entry *stored)
 {
     struct entry entry = *stored;
     entry.read_only = false;
-    entry.attributes.mode |= S_IWUSR;
     entry.stamp |= OVERLAY_STORE_STAMP;
     return entry;
 }

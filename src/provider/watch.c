@@ -70,8 +70,6 @@ static int add(struct watch_set *set, const char *path, const struct stat *statu
     memcpy(watch->path, path, size + 1);
     watch->state = state_of(status);
     watch->plain_folder = S_ISDIR(status->st_mode) && !is_mount_point(path);
-    watch->uid = status->st_uid;
-    watch->gid = status->st_gid;
     watch->mtime_ns = watch->state.mtime_ns;
     int rc = table_insert(&set->table, &watch->link, table_hash(path, size));
     if (rc < 0)

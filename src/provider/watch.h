@@ -24,8 +24,6 @@ struct watch {
     struct input *input;
     /* A folder with nothing mounted on it. */
     bool plain_folder;
-    uint32_t uid;
-    uint32_t gid;
     /* The file's own, unless other content was shown with that. */
     int64_t mtime_ns;
     char path[];

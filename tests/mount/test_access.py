@@ -13,6 +13,7 @@ from support import PROGRAM
 from support.arrays import assert_same, npy
 from support.files import fails, read, tree, write
 from support.mounts import Mount, is_mounted
+from support.stores import safetensors_of
 from support.users import (
     NOBODY,
     become_nobody,
@@ -74,6 +75,47 @@ def use_a_mount(program, home, arguments):
 def test_needs_no_root(peer, home, named):
     program = peer(log_in, home, 0o666)
     peer(use_a_mount, program, home, ["--arena", home / "arena"] if named else [])
+
+
+@pytest.fixture
+def model(home):
+    """A store of root's that anyone may read."""
+    path = home.parent / "model"
+    path.write_bytes(safetensors_of({"d/w": ("F64", ARRAY.shape, ARRAY.tobytes())}))
+    path.chmod(0o444)
+    return path
+
+
+def dump_a_store(program, home, model):
+    mnt = Mount(["--arena", home / "arena", f"m={model}"], home / "mnt", home / "log", 120, program)
+    try:
+        mnt.wait_until_ready()
+        with fails(errno.EROFS):
+            np.save(mnt / "m/d/w.npy", 1)
+        subprocess.run(["cp", "-r", mnt / "m", home / "dump"], check=True)
+        np.save(home / "dump/d/w.npy", 1)
+        shutil.rmtree(home / "dump")
+    finally:
+        mnt.unmount()
+
+
+def test_a_store_is_read_only_and_its_dump_is_not(peer, home, model):
+    peer(dump_a_store, peer(log_in, home, 0o666), home, model)
+
+
+def edit_a_store(program, home, model):
+    mnt = Mount(["-o", f"overlay={home}/edits", model], home / "mnt", home / "log", 120, program)
+    try:
+        mnt.wait_until_ready()
+        np.save(mnt / "d/w.npy", 1)
+        os.rename(mnt / "d/w.npy", mnt / "d/v.npy")
+        assert tree(mnt) == {"d/v.npy": npy(1)}
+    finally:
+        mnt.unmount()
+
+
+def test_an_overlay_makes_another_users_store_writable(peer, home, model):
+    peer(edit_a_store, peer(log_in, home, 0o666), home, model)
 
 
 def try_to_mount(program, *arguments):

@@ -38,7 +38,7 @@ def test_the_arena_beside_a_store_takes_the_writes(mount, shm, cli):
         lambda: os.unlink(mounted / "m/a.npy"),
         lambda: os.rename(mounted / "x.npy", mounted / "m/x.npy"),
     ):
-        with fails(errno.EROFS, errno.EACCES):
+        with fails(errno.EROFS):
             refused()
     assert tree(mounted) == files_of({"m/a": 1, "x": 2})
     assert names_in(cli, shm / "arena") == ["x"]

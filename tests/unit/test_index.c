@@ -53,9 +53,9 @@ START_TEST(an_index_keeps_order_and_implies_folders)
     struct entry entry;
     struct content *content;
     assert_ok(provider_stat(store, "d/e", &entry));
-    ck_assert(entry.folder && entry.read_only && entry.attributes.mode == 0555);
+    ck_assert(entry.folder && entry.read_only && entry.attributes.mode == 0755);
     assert_ok(provider_stat(store, "d/a.npy", &entry));
-    ck_assert(entry.attributes.mode == 0444 && entry.size[NPY_WIDE] == 132 && entry.version == 1);
+    ck_assert(entry.attributes.mode == 0644 && entry.size[NPY_WIDE] == 132 && entry.version == 1);
     assert_fails(provider_stat(store, "z.npy/a", &entry), ENOENT, "z.npy/a");
     assert_fails(provider_open(store, "d", &content), EISDIR, "folder");
     assert_fails(commit_values(store, "z=2"), EROFS, "overlay");
