@@ -22,6 +22,7 @@ int index_new(const npyfs_options *options, struct index **out_index);
  * object, so releasing the provider frees the index.
  */
 npyfs_provider *index_provider(struct index *index);
+struct index *index_of(npyfs_provider *provider);
 void index_release(struct index *index);
 
 /* Marks a filled index as the next version of `old`. */

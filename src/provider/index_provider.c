@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct index *index_of(npyfs_provider *provider)
+struct index *index_of(npyfs_provider *provider)
 {
     return CONTAINER_OF(provider, struct index, provider);
 }

@@ -12,6 +12,7 @@ struct entry overlay_lift(const struct entry *stored)
 {
     struct entry entry = *stored;
     entry.read_only = false;
+    entry.version = 1; /* also if it was loaded again */
     entry.stamp |= OVERLAY_STORE_STAMP;
     return entry;
 }
@@ -165,29 +166,28 @@ static int overlay_open(npyfs_provider *provider, const char *path, struct conte
               : overlay_open_taken(overlay, path, &stamp, out_content);
 }
 
-/* Puts the same store under `frozen`, which it takes, unless getting that failed with `rc`. */
-static int over_frozen(const struct overlay *overlay, int rc, npyfs_provider *frozen,
-                       npyfs_provider **out_provider)
-{
-    if (rc == 0)
-        rc = overlay_new(overlay->store, frozen, out_provider);
-    npyfs_provider_release(frozen);
-    return rc;
-}
-
 static int overlay_freeze(npyfs_provider *provider, npyfs_provider **out_frozen)
 {
-    npyfs_provider *frozen;
-    int rc = npyfs_provider_freeze(overlay_of(provider)->arena, &frozen);
-    return over_frozen(overlay_of(provider), rc, frozen, out_frozen);
+    npyfs_provider *store, *arena = NULL;
+    int rc = npyfs_provider_freeze(overlay_of(provider)->store, &store);
+    if (rc == 0)
+        rc = npyfs_provider_freeze(overlay_of(provider)->arena, &arena);
+    if (rc == 0)
+        rc = overlay_new(store, arena, out_frozen);
+    npyfs_provider_release(arena);
+    npyfs_provider_release(store);
+    return rc;
 }
 
 static int overlay_snapshot_open(npyfs_provider *provider, const char *name,
                                  npyfs_provider **out_frozen)
 {
-    npyfs_provider *frozen;
-    int rc = provider_snapshot_open(overlay_of(provider)->arena, name, &frozen);
-    return over_frozen(overlay_of(provider), rc, frozen, out_frozen);
+    npyfs_provider *arena;
+    int rc = provider_snapshot_open(overlay_of(provider)->arena, name, &arena);
+    if (rc == 0)
+        rc = overlay_new(overlay_of(provider)->store, arena, out_frozen);
+    npyfs_provider_release(arena);
+    return rc;
 }
 
 static int overlay_snapshot_make(npyfs_provider *provider, const char *name)

@@ -21,7 +21,10 @@
 #define OVERLAY_MARKS "%%taken"
 #define OVERLAY_TAG_LINK 1
 
-/* Retains both. `store` is frozen, has one array in each file, and opens each as a new tensor. */
+/*
+ * Retains both. `store` keeps its paths and sizes, has one array in each file, and opens each as a
+ * new tensor.
+ */
 int overlay_new(npyfs_provider *store, npyfs_provider *arena, npyfs_provider **out_provider);
 
 #endif

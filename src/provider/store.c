@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "provider/lock.h"
+#include "provider/relay.h"
 #include "provider/watch.h"
 
 #include <limits.h>
@@ -20,13 +20,10 @@ struct failure {
 };
 
 struct store {
-    npyfs_provider provider;
+    struct relay relay; /* to the current index */
     store_load_fn *load;
     npyfs_options options;
-    /* Held only to retain or replace `index`. */
-    struct lock index_lock;
-    struct index *index;
-    /* Held to look and to load; guards `failure`, and comes before `index_lock`. */
+    /* Held to look and to load; guards `failure`, and comes before the relay's. */
     struct lock look_lock;
     struct failure *failure;
     _Atomic int64_t next_look_ns;
@@ -36,7 +33,7 @@ struct store {
 
 static struct store *store_of(npyfs_provider *provider)
 {
-    return CONTAINER_OF(provider, struct store, provider);
+    return CONTAINER_OF(provider, struct store, relay.provider);
 }
 
 /* Takes `failure`, which may be NULL. */
@@ -72,14 +69,12 @@ static void reload_locked(struct store *store)
     if (rc == 0)
         rc = store->load(index, store->path);
     if (rc == 0) {
-        struct index *old = store->index;
-        index_follow(index, old);
+        index_follow(index, index_of(store->relay.target));
         set_failure(store, NULL);
-        lock_take(&store->index_lock);
-        store->index = index;
-        lock_drop(&store->index_lock);
-        index = old;
-    } else if (note_failure(store, rc, index) && store->options.warn) {
+        relay_replace(&store->relay, index_provider(index));
+        return;
+    }
+    if (note_failure(store, rc, index) && store->options.warn) {
         error_record_prefix("the store changed, and what is there now does not load");
         store->options.warn(store->options.warn_context, npyfs_last_error());
     }
@@ -108,8 +103,9 @@ static void look_locked(struct store *store)
     int64_t start = clock_now(CLOCK_MONOTONIC);
     /* A mount that hides the store may be the one that serves it, and would wait for itself. */
     bool hidden = find_mounts(store->path, store->mounts) & ~store->mounts;
-    bool changed = !hidden && watch_set_changed(store->failure ? &store->failure->watches
-                                                               : index_watches(store->index));
+    bool changed =
+        !hidden && watch_set_changed(store->failure ? &store->failure->watches
+                                                    : index_watches(index_of(store->relay.target)));
     int64_t pause = (clock_now(CLOCK_MONOTONIC) - start) * LOOK_SHARE;
     if (changed)
         reload_locked(store);
@@ -123,74 +119,32 @@ static bool look_is_due(struct store *store)
     return clock_now(CLOCK_MONOTONIC) >= atomic_load(&store->next_look_ns);
 }
 
-/* The current index, retained. While another thread loads the next, this one is still current. */
-static npyfs_provider *current(npyfs_provider *provider)
+/* While another thread loads the next index, this one is still current. */
+static void look_if_due(struct relay *relay)
 {
-    struct store *store = store_of(provider);
+    struct store *store = store_of(&relay->provider);
     if (look_is_due(store) && lock_try(&store->look_lock)) {
         if (look_is_due(store))
             look_locked(store);
         lock_drop(&store->look_lock);
     }
-    lock_take(&store->index_lock);
-    npyfs_provider *index = npyfs_provider_retain(index_provider(store->index));
-    lock_drop(&store->index_lock);
-    return index;
-}
-
-static int done_with(npyfs_provider *index, int rc)
-{
-    npyfs_provider_release(index);
-    return rc;
-}
-
-static int store_stat(npyfs_provider *provider, const char *path, struct entry *out_entry)
-{
-    npyfs_provider *index = current(provider);
-    return done_with(index, provider_stat(index, path, out_entry));
 }
 
 static int store_open_file(npyfs_provider *provider, const char *path, struct content **out_content)
 {
     struct store *store = store_of(provider);
-    npyfs_provider *index = current(provider);
-    int rc = done_with(index, provider_open(index, path, out_content));
+    int rc = relay_open(provider, path, out_content);
     if (rc != -EIO)
         return rc;
 
     lock_take(&store->look_lock);
     look_locked(store);
-    rc = provider_open(index_provider(store->index), path, out_content);
+    rc = provider_open(store->relay.target, path, out_content);
     if (rc == -EIO && store->failure)
         rc =
             error_set(EIO, "the store was rewritten and does not load: %s", store->failure->reason);
     lock_drop(&store->look_lock);
     return rc;
-}
-
-static int store_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn *visit,
-                      void *context)
-{
-    npyfs_provider *index = current(provider);
-    return done_with(index, provider_list(index, folder, deep, visit, context));
-}
-
-static int store_freeze(npyfs_provider *provider, npyfs_provider **out_frozen)
-{
-    *out_frozen = current(provider);
-    return 0;
-}
-
-static int store_metadata(npyfs_provider *provider, struct json_t **out_object)
-{
-    npyfs_provider *index = current(provider);
-    return done_with(index, provider_metadata(index, out_object));
-}
-
-static int store_usage(npyfs_provider *provider, struct usage *out_usage)
-{
-    npyfs_provider *index = current(provider);
-    return done_with(index, provider_usage(index, out_usage));
 }
 
 static int store_notify(npyfs_provider *provider, npyfs_event event)
@@ -201,25 +155,20 @@ static int store_notify(npyfs_provider *provider, npyfs_event event)
         look_locked(store);
         lock_drop(&store->look_lock);
     }
-    npyfs_provider *index = current(provider);
-    return done_with(index, npyfs_provider_notify(index, event));
+    return relay_notify(provider, event);
 }
 
 static void store_destroy(npyfs_provider *provider)
 {
     struct store *store = store_of(provider);
     set_failure(store, NULL);
-    index_release(store->index);
+    npyfs_provider_release(store->relay.target);
     free(store);
 }
 
 static const struct provider_ops store_ops = {
-    .stat = store_stat,
+    RELAY_OPS,
     .open = store_open_file,
-    .list = store_list,
-    .freeze = store_freeze,
-    .metadata = store_metadata,
-    .usage = store_usage,
     .notify = store_notify,
     .destroy = store_destroy,
 };
@@ -232,18 +181,22 @@ int store_open(const char *path, store_load_fn *load, const npyfs_options *optio
     struct store *store = calloc(1, sizeof *store + path_size);
     if (!store)
         return error_no_memory();
-    provider_init(&store->provider, &store_ops);
+    provider_init(&store->relay.provider, &store_ops);
+    store->relay.refresh = look_if_due;
     memcpy(store->path, path, path_size);
     store->load = load;
     store->mounts = find_mounts(path, UINT64_MAX);
     store->options = (npyfs_options){.warn = options->warn, .warn_context = options->warn_context};
 
-    int rc = index_new(&store->options, &store->index);
-    if (rc == 0)
-        rc = load(store->index, path);
+    struct index *index;
+    int rc = index_new(&store->options, &index);
+    if (rc == 0) {
+        store->relay.target = index_provider(index);
+        rc = load(index, path);
+    }
     if (rc < 0)
-        store_destroy(&store->provider);
+        store_destroy(&store->relay.provider);
     else
-        *out_provider = &store->provider;
+        *out_provider = &store->relay.provider;
     return rc;
 }

@@ -81,21 +81,26 @@ static int hash_file(void *context, const char *path, const char *name, const st
     return rc;
 }
 
-static int spell_binding(const struct recipe *recipe, npyfs_provider *store, char **out_text)
+int binding_fingerprint(npyfs_provider *store, uint64_t *out_fingerprint)
 {
-    *out_text = NULL;
     struct fingerprint print = {.store = store};
-    struct recipe stores = {.stores = recipe->stores, .store_count = recipe->store_count};
-    char *encoded = NULL;
     int rc = provider_list(store, "", true, count_file, &print);
     if (rc == 0)
         rc = provider_list(store, "", true, hash_file, &print);
-    if (rc == 0)
-        rc = recipe_encode(&stores, &encoded);
+    *out_fingerprint = print.sum;
+    return rc;
+}
+
+static int spell_binding(const struct recipe *recipe, uint64_t fingerprint, char **out_text)
+{
+    *out_text = NULL;
+    struct recipe stores = {.stores = recipe->stores, .store_count = recipe->store_count};
+    char *encoded = NULL;
+    int rc = recipe_encode(&stores, &encoded);
     if (rc < 0)
         return rc;
     struct text text = {0};
-    text_add_format(&text, "%016" PRIx64 "\n%s", print.sum, encoded);
+    text_add_format(&text, "%016" PRIx64 "\n%s", fingerprint, encoded);
     free(encoded);
     return text_finish(&text, out_text);
 }
@@ -165,10 +170,10 @@ static int refuse_other(const struct recipe *recipe, const char *stored)
     return rc;
 }
 
-int binding_confirm(npyfs_arena *arena, const struct recipe *recipe, npyfs_provider *store)
+int binding_confirm(npyfs_arena *arena, const struct recipe *recipe, uint64_t fingerprint)
 {
     char *wanted, *stored = NULL;
-    int rc = spell_binding(recipe, store, &wanted);
+    int rc = spell_binding(recipe, fingerprint, &wanted);
     if (rc == 0)
         rc = bind_if_empty(arena, recipe->overlay, wanted, &stored);
     if (rc == 0 && stored && strncmp(stored, wanted, FINGERPRINT_SIZE) != 0)

@@ -9,11 +9,14 @@
 
 #include <npyfs/arena.h>
 
+/* Tells a frozen store from others, by its index and a sample of its bytes. */
+int binding_fingerprint(npyfs_provider *store, uint64_t *out_fingerprint);
+
 /*
- * Binds an empty arena, in the folder `recipe->overlay`, to the frozen `store` that the recipe's
- * stores make; or sees that it is bound to one like it. -EINVAL says what to do otherwise.
+ * Binds an empty arena, in the folder `recipe->overlay`, to the recipe's stores, which have that
+ * fingerprint; or sees that it is bound to their like. -EINVAL says what to do otherwise.
  */
-int binding_confirm(npyfs_arena *arena, const struct recipe *recipe, npyfs_provider *store);
+int binding_confirm(npyfs_arena *arena, const struct recipe *recipe, uint64_t fingerprint);
 
 /* The stores that the arena is bound to, for free(); NULL for a plain arena. */
 int binding_read(npyfs_arena *arena, struct recipe **out_recipe);

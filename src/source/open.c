@@ -4,6 +4,7 @@
 #include "provider/name.h"
 #include "provider/overlay.h"
 #include "provider/store.h"
+#include "source/anchor.h"
 #include "source/binding.h"
 #include "source/load.h"
 
@@ -128,25 +129,25 @@ static int add_stores(struct members *members, const struct recipe *recipe, stru
     return rc;
 }
 
-/* The stores are frozen, since changes that were made to one file mean nothing for another. */
 static int open_overlay(const struct members *stores, const struct recipe *recipe,
                         struct opening opening, npyfs_provider **out_provider)
 {
-    npyfs_provider *joined = NULL, *frozen = NULL;
+    npyfs_provider *joined = NULL, *anchor = NULL;
+    uint64_t fingerprint = 0;
     npyfs_arena *arena = NULL;
     if (opening.nesting == 0)
         opening.options.flags |= NPYFS_OPEN_CREATE;
     int rc = join_members(stores, &joined);
     if (rc == 0)
-        rc = npyfs_provider_freeze(joined, &frozen);
+        rc = anchor_new(joined, &fingerprint, &anchor);
     if (rc == 0)
         rc = arena_open(recipe->overlay, &opening.options, &arena);
     if (rc == 0)
-        rc = binding_confirm(arena, recipe, frozen);
+        rc = binding_confirm(arena, recipe, fingerprint);
     if (rc == 0)
-        rc = overlay_new(frozen, npyfs_arena_provider(arena), out_provider);
+        rc = overlay_new(anchor, npyfs_arena_provider(arena), out_provider);
     npyfs_arena_close(arena);
-    npyfs_provider_release(frozen);
+    npyfs_provider_release(anchor);
     npyfs_provider_release(joined);
     return rc;
 }

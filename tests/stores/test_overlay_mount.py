@@ -1,5 +1,6 @@
 """Stores that an overlay makes writable."""
 
+import contextlib
 import errno
 import json
 import os
@@ -10,7 +11,8 @@ import pytest
 from small_stores import BFLOAT16, files_of, replace_store, write_store
 
 from support.arrays import assert_same, npy
-from support.files import fails, tree, used
+from support.files import fails, read, refusal, tree, used
+from support.mounts import eventually
 
 MIB = 1 << 20
 
@@ -68,6 +70,36 @@ def test_an_overlay_stays_on_the_store_that_it_opened(overlay, shm):
     np.save(mounted / "a.npy", 3)
     replace_store(store, {"a": 4, "b": 5})
     assert tree(mounted) == files_of({"a": 3, "b": 2})
+
+
+@pytest.mark.parametrize("scope", ["", "m"])
+def test_an_overlay_outlasts_a_touch_of_its_store(overlay, shm, scope):
+    store = write_store(shm / "store", {"a": 1, "b": 2, "c": 3})
+    folder = overlay(f"{scope}={store}" if scope else store) / scope
+    np.save(folder / "a.npy", 4)
+    os.rename(folder / "b.npy", folder / "d.npy")
+    for time in range(3):
+        os.utime(store, (time, time))
+        assert tree(folder) == files_of({"a": 4, "c": 3, "d": 2})
+    assert os.getxattr(folder / "c.npy", "user.npyfs.version") == b"1"
+
+
+def test_an_overlay_waits_for_a_rewritten_store_to_be_put_back(overlay, shm):
+    store = write_store(shm / "store", {"a": 1, "b": 2})
+    os.utime(store, (1, 1))
+    mounted = overlay(store)
+    np.save(mounted / "a.npy", 3)
+    write_store(store, {"a": 4, "b": 5})
+    with fails(errno.EIO):
+        read(mounted / "b.npy")
+    assert "not the one that the overlay was made for" in refusal(mounted, "b.npy")
+    write_store(store, {"a": 1, "b": 2})
+
+    def readable():
+        with contextlib.suppress(OSError):
+            return tree(mounted)
+
+    assert eventually(readable, "the store") == files_of({"a": 3, "b": 2})
 
 
 @pytest.mark.parametrize("through", ["save", "rename"])
