@@ -18,7 +18,7 @@ struct stage {
     const char *leaf;
     /* The folder that is there already, or -1. */
     int old_fd;
-    /* The stage is made in the old folder if there is one, which may be on another filesystem. */
+    /* Where the stage is: one of those two. */
     int home_fd;
     struct spare_name name;
     int fd;
@@ -182,25 +182,36 @@ static int fill(const struct stage *stage, const struct export_job *job)
     return rc;
 }
 
-/* Swapping would strand the shell that started us, or replace a link instead of its folder. */
+/* Swapping would strand the shell that started us, or take away what else the folder holds. */
 static bool old_folder_has_to_stay(const struct stage *stage)
 {
     struct stat old, here;
     return fstat(stage->old_fd, &old) < 0 || stat(".", &here) < 0 ||
            (old.st_dev == here.st_dev && old.st_ino == here.st_ino) ||
-           kind_of(stage->parent_fd, stage->leaf) != FOLDER ||
+           stage->home_fd != stage->parent_fd ||
            walk(stage, stage->old_fd, stage->fd, find_stranger) != 0;
 }
 
-/* False where the folder is a mount point, or its parent or its filesystem does not allow it. */
-static bool swap_with_old_folder(struct stage *stage)
+/*
+ * The stage is made in the old folder, to get its filesystem, group and default ACL. It leaves at
+ * once, so that readers of that folder never meet half an export; unless the folder is a link or a
+ * mount point, or its parent does not allow it.
+ */
+static int leave_old_folder(struct stage *stage)
 {
     const char *name = stage->name.text;
-    if (renameat(stage->home_fd, name, stage->parent_fd, name) < 0)
-        return false;
-    stage->home_fd = stage->parent_fd;
-    return inherit_access(stage->fd, stage->old_fd, ".") == 0 &&
-           renameat2(stage->parent_fd, name, stage->parent_fd, stage->leaf, RENAME_EXCHANGE) == 0;
+    if (stage->old_fd < 0 || kind_of(stage->parent_fd, stage->leaf) != FOLDER)
+        return 0;
+    int rc = inherit_access(stage->fd, stage->old_fd, ".");
+    if (rc == 0 && renameat(stage->home_fd, name, stage->parent_fd, name) == 0)
+        stage->home_fd = stage->parent_fd;
+    return rc;
+}
+
+static bool swap_with_old_folder(const struct stage *stage)
+{
+    return renameat2(stage->home_fd, stage->name.text, stage->parent_fd, stage->leaf,
+                     RENAME_EXCHANGE) == 0;
 }
 
 /* Where the stage gives up its name, `*spent_fd` becomes what has that name then, or -1. */
@@ -229,7 +240,9 @@ static int write_through(struct stage *stage, const struct export_job *job)
         return error_from_errno("cannot make a folder");
     stage->fd = open_child(stage->home_fd, stage->name.text);
     int spent_fd = stage->fd;
-    int rc = stage->fd < 0 ? error_from_errno("cannot open a new folder") : fill(stage, job);
+    int rc = stage->fd < 0 ? error_from_errno("cannot open a new folder") : leave_old_folder(stage);
+    if (rc == 0)
+        rc = fill(stage, job);
     if (rc == 0)
         rc = publish(stage, &spent_fd);
     if (rc == 0)

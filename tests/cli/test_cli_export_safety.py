@@ -50,7 +50,7 @@ def test_killed(shm, place, out, number):
     before = tree(place)
     interrupt(number, zeros_store(shm / "big", 4 << 30), *out, cwd=place)
     if out == ["o"] and number == signal.SIGKILL:  # A folder cannot be made without a name.
-        sh('rm -r "$1"/o/.npyfs-*', place)
+        sh('rm -r "$1"/.npyfs-*', place)
     assert tree(place) == before
 
 
