@@ -318,3 +318,9 @@ int path_join(const char *folder, const char *leaf, char **out_path)
     *out_path = NULL;
     return error_no_memory();
 }
+
+size_t path_stem_size(const char *leaf)
+{
+    const char *dot = strrchr(leaf, '.');
+    return dot && dot > leaf ? (size_t)(dot - leaf) : strlen(leaf);
+}

@@ -55,6 +55,9 @@ bool path_is_tensor(const char *path);
 /* Where the last part begins. */
 const char *path_leaf(const char *path);
 
+/* The length of a last part without its extension. */
+size_t path_stem_size(const char *leaf);
+
 /* The length of the parent's path. */
 size_t path_parent_size(const char *path);
 

@@ -2,7 +2,6 @@
 #include "source/load.h"
 
 #include "base/util.h"
-#include "npy/scan.h"
 #include "provider/name.h"
 #include "provider/watch.h"
 #include "stores/format.h"
@@ -180,29 +179,6 @@ static int load_kind(const struct folder *folder, const char *kind)
     return rc < 0 ? rc : count;
 }
 
-static int add_arrays(struct index *index, struct input *input, const struct text *name)
-{
-    struct layout layout;
-    size_t header_size;
-    int rc = npy_scan_input(input, 0, input->size, &layout, &header_size);
-    if (rc < 0)
-        return rc;
-    if (header_size + layout.bytes == input->size) {
-        struct index_item item = {.name = name->data,
-                                  .name_size = name->size,
-                                  .layout = &layout,
-                                  .input = input,
-                                  .offset = header_size};
-        rc = index_add(index, &item);
-    } else {
-        index_set_scope(index, name->data);
-        rc = format_npy.load(index, input);
-        index_set_scope(index, NULL);
-    }
-    dtype_release(layout.dtype);
-    return rc;
-}
-
 /* A file that is no array is left out with a warning, like a tensor that cannot be shown. */
 static int load_npy(const struct folder *folder)
 {
@@ -211,7 +187,7 @@ static int load_npy(const struct folder *folder)
     int rc = name_from_path(folder->relative, &name);
     if (rc == 0)
         rc = index_open_file(folder->index, folder->path, &input);
-    if (rc == 0 && input->size > 0 && (rc = add_arrays(folder->index, input, &name)) == 0)
+    if (rc == 0 && input->size > 0 && (rc = npy_load_as(folder->index, input, name.data)) == 0)
         ++*folder->found;
     if (rc == -EINVAL || rc == -EIO || rc == -EEXIST || rc == -ENOENT || rc == -EISDIR ||
         rc == -EACCES) {

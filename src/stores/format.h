@@ -23,4 +23,7 @@ extern const struct format format_shard_list;
 extern const struct format format_torch_legacy;
 extern const struct format format_zip; /* npz and PyTorch, told apart by their members */
 
+/* Loads an NPY file of a folder, with no scope set: one array as `name`, several as NAME/0 on. */
+int npy_load_as(struct index *index, struct input *input, const char *name);
+
 #endif

@@ -13,13 +13,6 @@ static bool probe_npy(const uint8_t *head, size_t size)
     return size >= NPY_MAGIC_SIZE && memcmp(head, NPY_MAGIC, NPY_MAGIC_SIZE) == 0;
 }
 
-static void name_by_stem(struct index_item *item, const char *path)
-{
-    item->name = path_leaf(path);
-    const char *dot = strrchr(item->name, '.');
-    item->name_size = dot && dot > item->name ? (size_t)(dot - item->name) : strlen(item->name);
-}
-
 /* Returns 1 if another array begins at `offset`, else 0. */
 static int array_follows(const struct input *input, uint64_t offset)
 {
@@ -30,8 +23,17 @@ static int array_follows(const struct input *input, uint64_t offset)
     return rc < 0 ? rc : probe_npy(head, sizeof head);
 }
 
+struct naming {
+    /* Of an array that is alone in its file. */
+    const char *name;
+    size_t name_size;
+    /* Unless NULL, the folder of several. */
+    const char *scope;
+};
+
 /* Adds the array at `*offset`, and steps over it. */
-static int add_array(struct index *index, struct input *input, size_t number, uint64_t *offset)
+static int add_array(struct index *index, struct input *input, struct naming naming, size_t number,
+                     uint64_t *offset)
 {
     char digits[24];
     struct layout layout;
@@ -53,20 +55,37 @@ static int add_array(struct index *index, struct input *input, size_t number, ui
     item.offset = *offset + header_size;
     *offset = item.offset + layout.bytes;
     int several = number > 0 ? 1 : array_follows(input, *offset);
-    if (several == 0)
-        name_by_stem(&item, input->path);
+    if (several == 0) {
+        item.name = naming.name;
+        item.name_size = naming.name_size;
+    } else if (naming.scope) {
+        index_set_scope(index, naming.scope);
+    }
     rc = several < 0 ? several : index_add(index, &item);
     dtype_release(layout.dtype);
     return rc;
 }
 
-static int load_npy(struct index *index, struct input *input)
+static int add_arrays(struct index *index, struct input *input, struct naming naming)
 {
     int rc = 0;
     uint64_t offset = 0;
     for (size_t number = 0; offset < input->size && rc == 0; number++)
-        rc = add_array(index, input, number, &offset);
+        rc = add_array(index, input, naming, number, &offset);
     return rc;
+}
+
+int npy_load_as(struct index *index, struct input *input, const char *name)
+{
+    int rc = add_arrays(index, input, (struct naming){name, strlen(name), name});
+    index_set_scope(index, NULL);
+    return rc;
+}
+
+static int load_npy(struct index *index, struct input *input)
+{
+    const char *leaf = path_leaf(input->path);
+    return add_arrays(index, input, (struct naming){leaf, path_stem_size(leaf), NULL});
 }
 
 const struct format format_npy = {.name = "npy", .probe = probe_npy, .load = load_npy};

@@ -120,6 +120,13 @@ def test_a_tree_of_npy_files_is_a_store(mount, tmp_path):
     eventually(lambda: tree(mounted) == files_of({**tensors, "run/later": 3}), "the new file")
 
 
+def test_trailing_bytes_do_not_rename_an_array_of_a_tree(cli, tmp_path):
+    (tmp_path / "a.npy").write_bytes(npy(1) + b"\n")
+    (tmp_path / "b.npy").write_bytes(npy(1, 2) + b"\n")
+    np.save(tmp_path / "c.npy", 3)
+    assert names_in(cli, tmp_path) == ["a", "b/0", "b/1", "c"]
+
+
 def test_a_tree_does_not_read_its_own_mount(mount, tmp_path):
     np.save(tmp_path / "a.npy", 1)
     (tmp_path / "mnt").mkdir()

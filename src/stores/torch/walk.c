@@ -244,8 +244,8 @@ static int visit_tensor(struct walk *walk, struct value value, struct route rout
 {
     if (!route.named) {
         /* A tensor that was saved by itself takes the name of its file. */
-        const char *leaf = path_leaf(walk->storages->input->path), *dot = strrchr(leaf, '.');
-        text_add(&walk->name, leaf, dot && dot > leaf ? (size_t)(dot - leaf) : strlen(leaf));
+        const char *leaf = path_leaf(walk->storages->input->path);
+        text_add(&walk->name, leaf, path_stem_size(leaf));
     }
     int rc = text_status(&walk->name);
     if (rc < 0 || (rc = add_tensor(walk, value)) < 0)
