@@ -49,7 +49,7 @@ static int check_tensors(const struct selection *selection, const char *path, si
     if (!buffer)
         return error_no_memory();
 
-    progress_start("checking", selection_bytes(selection));
+    progress_start("checking", selection_work(selection));
     for (size_t i = 0; i < selection->count; i++) {
         npyfs_tensor *tensor = NULL;
         if (selection_load(selection, i, &tensor) < 0 || read_through(tensor, buffer) < 0) {

@@ -103,7 +103,7 @@ static int import_selection(struct import *import)
     if (rc == 0)
         rc = begin(import);
     if (rc == 0)
-        progress_start("importing", selection_bytes(&selection));
+        progress_start("importing", selection_work(&selection));
     for (size_t i = 0; rc == 0 && i < selection.count; i++)
         rc = put_selected(import, &selection, i);
     selection_close(&selection);

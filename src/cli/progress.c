@@ -23,14 +23,17 @@ static struct {
 
 static volatile sig_atomic_t caught_signal;
 
-void progress_start(const char *label, uint64_t total)
+bool progress_is_wanted(void)
 {
     /* A job in the background would scribble over its shell's prompt. */
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
-    bool wanted = terminal_is_capable(STDERR_FILENO) && (foreground < 0 || foreground == getpgrp());
+    return terminal_is_capable(STDERR_FILENO) && (foreground < 0 || foreground == getpgrp());
+}
 
+void progress_start(const char *label, uint64_t total)
+{
     progress_hide();
-    progress.label = wanted ? label : NULL;
+    progress.label = progress_is_wanted() ? label : NULL;
     progress.total = total;
     progress.done = 0;
     progress.start_ns = clock_now(CLOCK_MONOTONIC);

@@ -1,9 +1,12 @@
-/* One line on stderr that follows long work. It shows only on a terminal, and only after a while.
- */
+/* A line on stderr that follows long work, only on a terminal and only after a while. */
 #ifndef CLI_PROGRESS_H
 #define CLI_PROGRESS_H
 
+#include <stdbool.h>
 #include <stdint.h>
+
+/* Whether there is a terminal to show it on. */
+bool progress_is_wanted(void);
 
 /* Starts to count bytes. `label` has to last; `total` is 0 if it is not known. */
 void progress_start(const char *label, uint64_t total);

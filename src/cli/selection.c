@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/nearest.h"
+#include "cli/progress.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -195,8 +196,10 @@ int selection_load(const struct selection *selection, size_t index, npyfs_tensor
     return npyfs_provider_load(selection->source, NULL, selection->names[index], out_tensor);
 }
 
-uint64_t selection_bytes(const struct selection *selection)
+uint64_t selection_work(const struct selection *selection)
 {
+    if (!progress_is_wanted())
+        return 0;
     uint64_t bytes = 0;
     for (size_t i = 0; i < selection->count; i++) {
         npyfs_tensor *tensor = NULL;

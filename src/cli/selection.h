@@ -40,8 +40,11 @@ void selection_order_for_people(struct selection *selection);
 
 int selection_load(const struct selection *selection, size_t index, npyfs_tensor **out_tensor);
 
-/* The stored bytes of all that load; the others fail again when their turn comes. */
-uint64_t selection_bytes(const struct selection *selection);
+/*
+ * The total for progress_start(): the stored bytes of all that load, as the others fail again when
+ * their turn comes. That takes a load of each, so it is 0 where no progress shows.
+ */
+uint64_t selection_work(const struct selection *selection);
 
 void selection_close(struct selection *selection);
 

@@ -153,7 +153,7 @@ static int show(const struct selection *selection, bool json)
     /* Behind a pipe, another program has the terminal. */
     struct stat status;
     if (fstat(STDOUT_FILENO, &status) == 0 && !S_ISFIFO(status.st_mode)) {
-        uint64_t bytes = selection_bytes(selection);
+        uint64_t bytes = selection_work(selection);
         progress_start("reading", selection->count == 1 ? saturating_add(bytes, bytes) : bytes);
     }
 
