@@ -180,6 +180,14 @@ def test_a_shared_tensor_is_live_in_both_directions(arena):
     assert x.tolist() == [[1, 3], [2, 4]]
 
 
+def test_indexing_a_shared_tensor_does_not_give_the_jobs_memory_to_write(arena):
+    x = arena.share("x", 3, "float32")
+    for view in (arena["x"], arena.raw("x")):
+        with pytest.raises(ValueError, match="read-only"):
+            view += 1
+        assert np.shares_memory(view, x)
+
+
 def test_a_shared_tensor_keeps_its_layout_and_name_while_held(arena):
     x = arena.share("x", 3, float)
     with pytest.raises(ValueError, match=r"int8 \(2,\).*float64 \(3,\)"):

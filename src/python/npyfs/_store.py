@@ -28,6 +28,12 @@ def _pass_warnings_on() -> None:
         warnings.warn(message.decode(errors="backslashreplace"), RuntimeWarning, stacklevel=3)
 
 
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """A shared tensor's memory is writable, but a viewer's `x /= 255` must not reach the job."""
+    array.flags.writeable = False
+    return array
+
+
 class Store(Mapping[str, NDArray[Any]]):
     """The tensors of a source, by name. npyfs.open() makes one.
 
@@ -82,11 +88,11 @@ class Store(Mapping[str, NDArray[Any]]):
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """What numpy.load gives: a view, or a float32 copy of a type that NumPy lacks."""
-        return self.tensor(name).numpy()
+        return _read_only(self.tensor(name).numpy())
 
     def raw(self, name: str) -> NDArray[Any]:
         """A view of the stored bits: in ml_dtypes' type if there is one, else as under .raw/."""
-        return self.tensor(name).raw()
+        return _read_only(self.tensor(name).raw())
 
     def tensor(self, name: str) -> Tensor:
         """The current version, unread: for its type and shape, DLPack, or a put elsewhere."""
