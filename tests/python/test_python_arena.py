@@ -119,6 +119,7 @@ def test_failures_carry_the_librarys_reason(shm):
     with pytest.raises(ValueError, match="size is -1"):
         npyfs.Arena(shm / "a", size=-1)
 
+    assert npyfs.Arena(shm / "a", size=1e9).usage().capacity == 10**9
     small = npyfs.Arena(shm / "a", size=MIB)
     small["x"] = 1
     with pytest.raises(OSError) as full:
@@ -217,6 +218,11 @@ def test_a_wait_times_out(arena, timeout):
     assert arena.wait("x", after=version - 1, timeout=timeout) == version
     with pytest.raises(TimeoutError, match=f"x did not pass version {version}"):
         arena.wait("x", timeout=timeout)
+
+
+def test_a_timeout_of_nan_is_no_endless_wait(arena):
+    with pytest.raises(ValueError, match="timeout is nan"):
+        arena.wait("x", timeout=float("nan"))
 
 
 def test_ctrl_c_ends_a_wait(arena):

@@ -43,7 +43,7 @@ class Arena(MutableStore):
         timeout: float | None = None,
         sync: bool = True,
     ) -> None:
-        if size is not None and not 0 < size < 2**63:
+        if size is not None and not 1 <= size < 2**63:
             raise ValueError(f"size is {size}; expected a number of bytes above 0")
         if timeout is not None and not timeout >= 0:
             raise ValueError(f"timeout is {timeout}; expected 0 seconds or more")
@@ -51,7 +51,7 @@ class Arena(MutableStore):
         flags |= 0 if sync else _native.OPEN_NO_SYNC
         timeout_ms = 0 if timeout is None else max(1, math.ceil(min(timeout, 1e9) * 1000))
 
-        handle = _native.arena_open(os.fsencode(path), flags, size or 0, timeout_ms)
+        handle = _native.arena_open(os.fsencode(path), flags, int(size or 0), timeout_ms)
         self._arena_handle: _native.ArenaHandle | None = handle
         self._options: dict[str, Any] = {"readonly": readonly, "timeout": timeout, "sync": sync}
         self.path = os.path.realpath(os.fsdecode(path))
@@ -102,6 +102,8 @@ class Arena(MutableStore):
         after = self.version(name) if after is None else operator.index(after)
         if not 0 <= after < 2**63:
             raise ValueError(f"after is {after}, which is no version")
+        if timeout is not None and math.isnan(timeout):
+            raise ValueError("timeout is nan; expected a number of seconds")
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             sleep = max(0, min(deadline - time.monotonic(), _LONGEST_SLEEP_S))
