@@ -52,6 +52,14 @@ def test_any_name_is_kept(arena, name):
     assert contents(arena) == {name: 1}
 
 
+@pytest.mark.parametrize("name", ["a/" * 70, "\ud800"], ids=["too deep", "no text"])
+def test_a_name_that_cannot_be_stored_is_merely_missing(arena, name):
+    assert name not in arena and name not in arena.freeze()
+    assert arena.pop(name, None) is None
+    with pytest.raises((OSError, UnicodeError)):
+        arena[name] = 1
+
+
 def test_an_update_is_one_commit(arena):
     assert arena.version("a") == 0
     version = arena.update(a=1, b=2)

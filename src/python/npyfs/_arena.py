@@ -76,7 +76,12 @@ class Arena(MutableStore):
 
     def __contains__(self, name: Any) -> bool:
         # It does not open the tensor, so that a damaged one can still be deleted.
-        return isinstance(name, str) and self.version(name) > 0
+        try:
+            return isinstance(name, str) and self.version(name) > 0
+        except Exception as error:
+            if _names.means_missing(error):
+                return False
+            raise
 
     def share(self, name: str, shape: _dtypes.Shape, dtype: object) -> NDArray[Any]:
         """Writable arena memory, which viewers see as it changes, and which saves fill in place.

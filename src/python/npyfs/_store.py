@@ -100,8 +100,10 @@ class Store(Mapping[str, NDArray[Any]]):
             raise KeyError(name)
         try:
             return adopt(_native.provider_load(self._provider, _names.encode(name)))
-        except FileNotFoundError:
-            raise KeyError(name) from None
+        except Exception as error:
+            if _names.means_missing(error):
+                raise KeyError(name) from None
+            raise
         finally:
             _pass_warnings_on()
 
