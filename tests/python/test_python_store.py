@@ -1,6 +1,7 @@
 """npyfs.open: checkpoints as mappings, with no mount."""
 
 import json
+import pickle
 import struct
 from collections.abc import Mapping, MutableMapping
 
@@ -61,6 +62,17 @@ def test_an_overlay_takes_changes_and_keeps_them(model, tmp_path):
     assert {name: store[name].tolist() for name in store} == {"fc.half": [3, 4, 5], "new": 1}
     assert store.tensor("fc.half").dtype == "bfloat16"
     assert model.read_bytes() == before
+
+
+def test_a_pickled_store_opens_again_from_any_folder(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plain, edited = npyfs.open(model.name), npyfs.open(model.name, overlay="edits")
+    monkeypatch.chdir("/")
+    plain_twin, edited_twin = pickle.loads(pickle.dumps((plain, edited)))
+    edited_twin["new"] = 1
+    assert list(plain_twin) == list(plain) and edited["new"] == 1
+    with pytest.raises(TypeError, match="frozen cannot be pickled"):
+        pickle.dumps(edited.freeze())
 
 
 def test_a_tensor_that_is_left_out_gives_a_warning(tmp_path):

@@ -55,7 +55,7 @@ class Arena(MutableStore):
         self._arena_handle: _native.ArenaHandle | None = handle
         self._options: dict[str, Any] = {"readonly": readonly, "timeout": timeout, "sync": sync}
         self.path = os.path.realpath(os.fsdecode(path))
-        super().__init__(_native.arena_provider(handle), self.path)
+        super().__init__(_native.arena_provider(handle), self.path, self._opener())
 
     @property
     def _arena(self) -> "_native.ArenaHandle":
@@ -65,10 +65,6 @@ class Arena(MutableStore):
 
     def _opener(self, **changes: Any) -> "functools.partial[Arena]":
         return functools.partial(Arena, self.path, create=False, **(self._options | changes))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A spawned process that is handed the arena opens it again."""
-        return self._opener(), ()
 
     def close(self) -> None:
         self._arena_handle = None

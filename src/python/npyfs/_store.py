@@ -1,9 +1,11 @@
 """Any source as a mapping from names to arrays."""
 
+import functools
 import json
 import os
+import pathlib
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Literal, TypeVar, overload
 
 from numpy.typing import NDArray
@@ -44,9 +46,21 @@ class Store(Mapping[str, NDArray[Any]]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def __init__(self, provider: "_native.ProviderHandle", label: str) -> None:
+    def __init__(
+        self,
+        provider: "_native.ProviderHandle",
+        label: str,
+        reopen: "Callable[[], Store] | None" = None,
+    ) -> None:
         self._handle: _native.ProviderHandle | None = provider
         self._label = label
+        self._reopen = reopen
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned process that is handed the store opens it again."""
+        if self._reopen is None:
+            raise TypeError(f"{self._label} cannot be pickled, since no path opens it again")
+        return self._reopen, ()
 
     @property
     def _provider(self) -> "_native.ProviderHandle":
@@ -161,6 +175,11 @@ class MutableStore(Store, MutableMapping[str, NDArray[Any]]):
                 del changes[name]
 
 
+def _anchored(path: Path) -> pathlib.Path:
+    """Absolute, with its links kept: a store's shards lie beside the link, not its target."""
+    return pathlib.Path(os.fsdecode(path)).absolute()
+
+
 @overload
 def open(path: Path, *, overlay: None = None) -> Store: ...
 @overload
@@ -174,7 +193,10 @@ def open(path: Path, *, overlay: Path | None = None) -> Store:
     encoded, label = os.fsencode(path), os.fsdecode(path)
     try:
         if overlay is None:
-            return Store(_native.provider_open(encoded, _native.OPEN_READ_ONLY), label)
-        return MutableStore(_native.provider_open(encoded, 0, os.fsencode(overlay)), label)
+            provider = _native.provider_open(encoded, _native.OPEN_READ_ONLY)
+            return Store(provider, label, functools.partial(open, _anchored(path)))
+        provider = _native.provider_open(encoded, 0, os.fsencode(overlay))
+        reopen = functools.partial(open, _anchored(path), overlay=_anchored(overlay))
+        return MutableStore(provider, label, reopen)
     finally:
         _pass_warnings_on()
