@@ -100,6 +100,12 @@ def test_ml_dtypes_are_stored_as_they_are_and_read_widened(arena, name):
     assert np.shares_memory(arena.raw("x"), arena.raw("x"))
 
 
+def test_big_endian_bfloat16_keeps_its_values(arena):
+    dtype = np.dtype(pytest.importorskip("ml_dtypes").bfloat16)
+    arena["x"] = np.frombuffer(bytes.fromhex("3f80 4000"), dtype.newbyteorder(">"))
+    assert (arena.tensor("x").dtype, arena["x"].tolist()) == ("bfloat16", [1, 2])
+
+
 def test_small_integers_keep_their_values(arena):
     ml_dtypes = pytest.importorskip("ml_dtypes")
     arena.update(i=np.array([-8, 7], ml_dtypes.int4), u=np.array([15], ml_dtypes.uint4))

@@ -42,6 +42,9 @@ def _ask_for_capsule(value: Any) -> object:
 def _wrap_numpy(value: Any) -> "_native.TensorHandle":
     array = np.asarray(value)
     dtype = _dtypes.spell_numpy(array.dtype)
+    if _dtypes.is_ml_dtype(array.dtype) and not array.dtype.isnative:
+        # Their names say nothing of byte order.
+        return _wrap_numpy(array.astype(array.dtype.newbyteorder("=")))
     if _dtypes.is_ml_dtype(array.dtype) and not _dtypes.is_known(dtype):
         # Such as int4: the smallest of NumPy's types that keeps the values.
         kinds = (np.uint8, np.int8, np.float32, np.complex64)
