@@ -57,6 +57,15 @@ def test_a_tensor_with_no_values_is_refused(arena):
         arena["x"] = torch.zeros(2, device="meta")
 
 
+@pytest.mark.filterwarnings("ignore:TypedStorage")
+@pytest.mark.parametrize("kept", [0, 999])
+def test_a_view_of_a_storage_that_has_shrunk_is_refused(arena, kept):
+    view = torch.ones(1000)[500:]
+    view.storage().resize_(kept)
+    with pytest.raises(TypeError, match="x: a Tensor has no memory"):
+        arena["x"] = view
+
+
 def test_a_tensor_on_another_device_is_fetched(arena):
     # The lazy backend is a device with no host memory that needs no hardware. It cannot be undone.
     pytest.importorskip("torch._lazy.ts_backend")

@@ -77,6 +77,15 @@ def _wrap_torch(value: "torch.Tensor") -> "_native.TensorHandle":
         dtype, shape, strides = "float4_e2m1fn", (*shape[:-1], 2 * shape[-1] if shape else 2), ()
     if not _dtypes.is_known(dtype):
         raise TypeError(f"a tensor of {tensor.dtype} cannot be stored")
-    if tensor.numel() and not tensor.data_ptr():
+    if tensor.numel() and not _has_memory(tensor):
         raise TypeError(f"a {type(value).__name__} has no memory of its own")
     return _native.tensor_wrap(tensor, tensor.data_ptr(), dtype, shape, strides, True)
+
+
+def _has_memory(tensor: "torch.Tensor") -> bool:
+    """Sharded training shrinks a storage to nothing, while its views keep shape and offset."""
+    if not tensor.data_ptr():
+        return False
+    storage = tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()
+    steps = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return bool((tensor.storage_offset() + steps + 1) * tensor.element_size() <= storage.nbytes())
