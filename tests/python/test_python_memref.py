@@ -63,6 +63,8 @@ def test_misuse_is_refused():
         memref.ranked(np.zeros(2), "f32")
     with pytest.raises(ValueError, match="not for us to free"):
         memref.to_array(memref.ranked(np.zeros(2)), "f64", free=True)
+    with pytest.raises(ValueError, match="shows uint8, which is not the size of f64"):
+        memref.to_array(memref.unranked(np.zeros(2, "u1")), "f64")
     with pytest.raises(ValueError, match="needs a descriptor"):
         memref.to_array(memref.Unranked(), "f64")
     with pytest.raises(TypeError, match="ctypes structure"):

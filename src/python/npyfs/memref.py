@@ -102,6 +102,8 @@ def to_tensor(descriptor: ctypes.Structure, element: object, *, free: bool = Fal
     owner = _Owner(descriptor)
     writable = source is None or source.writable
     tensor = adopt(_native.memref_import(owner, address, rank, element, writable))
+    if source is not None and tensor.raw().itemsize != source.raw().itemsize:
+        raise ValueError(f"the descriptor shows {source.dtype}, which is not the size of {element}")
     if free:
         _free_with(owner, Ranked.from_address(address).allocated)
         if is_unranked:  # A kernel allocates the inner descriptor of such a result too.
