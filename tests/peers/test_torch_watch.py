@@ -88,6 +88,21 @@ def test_the_whole_state_is_one_commit(arena, model, optimizer):
     assert {arena.version(name) for name in arena} == {arena.version()}
 
 
+def test_a_tensor_that_is_tied_within_a_module_has_both_names(arena, model, optimizer):
+    model.norm.twin = model.norm.weight
+    model.norm.register_buffer("echo", model.norm.running_mean)
+    npyfs.torch.watch(arena, model, optimizer).publish()
+    names = {name.split("/")[-1] for name in arena if "/optimizer/" not in name}
+    assert names == {"step", *model.state_dict()}
+
+
+def test_a_setting_that_no_array_can_hold_is_left_out(arena, model, optimizer):
+    optimizer.param_groups[0].update(seed=2**100, notes=np.array([None]))
+    npyfs.torch.watch(arena, model, optimizer).publish()
+    group = "run/optimizer/param_groups/0"
+    assert f"{group}/lr" in arena and f"{group}/seed" not in arena
+
+
 def test_its_files_are_copies(arena, model, optimizer):
     npyfs.torch.watch(arena, model, optimizer)
     train(model, optimizer)

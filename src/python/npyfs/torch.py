@@ -125,11 +125,11 @@ class Watch:
         names: dict[int, str] = {}
         # Module by module, so that a tied tensor appears under each of its names.
         for path, module in self._model.named_modules(remove_duplicate=False):
-            for name, parameter in module.named_parameters(path, recurse=False):
+            for name, parameter in _members(path, module._parameters):
                 names.setdefault(id(parameter), name)
                 yield from _leaves(f"params/{name}", parameter)
                 yield from _leaves(f"grads/{name}", parameter.grad)
-            for name, buffer in module.named_buffers(path, recurse=False):
+            for name, buffer in _members(path, module._buffers):
                 yield from _leaves(f"buffers/{name}", buffer)
 
         for number, group in enumerate(self._optimizer.param_groups):
@@ -141,6 +141,13 @@ class Watch:
                 yield from _leaves(f"optimizer/{name}", self._optimizer.state.get(parameter))
 
 
+def _members(path: str, members: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Unlike torch's own iterators, this also repeats a tensor that is tied within one module."""
+    for key, member in members.items():
+        if member is not None:
+            yield f"{path}.{key}" if path else key, member
+
+
 def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
     """The tensors and numbers in a value, with dicts and lists as folders."""
     if isinstance(value, torch.Tensor):
@@ -148,7 +155,9 @@ def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
             # Each rank publishes its own shard of a distributed tensor.
             yield name, value.to_local() if hasattr(value, "to_local") else value
     elif isinstance(value, (numbers.Number, np.ndarray)):
-        yield name, value
+        # A Fraction or a 128-bit seed must not keep everything else from being published.
+        if not np.asarray(value).dtype.hasobject:
+            yield name, value
     elif isinstance(value, (Mapping, list, tuple)):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(f"{name}/{key}", item)
