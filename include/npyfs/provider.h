@@ -115,8 +115,7 @@ typedef struct npyfs_provider_ops {
     int (*list)(void *self, npyfs_visit_fn *visit, void *context);
     /* Gives a new reference, usually from npyfs_tensor_wrap(); or -ENOENT. */
     int (*load)(void *self, const char *name, npyfs_tensor **out_tensor);
-    /* Replaces the named tensors, all or none; a NULL tensor removes. Retain those that you keep.
-     */
+    /* Replaces the named tensors, all or none; a NULL tensor removes. Retain what you keep. */
     int (*commit)(void *self, const char *const *names, npyfs_tensor *const *tensors, size_t count);
     int (*notify)(void *self, npyfs_event event);
     /* Runs at the last release. */

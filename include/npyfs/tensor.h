@@ -63,6 +63,10 @@ NPYFS_API int npyfs_tensor_view(npyfs_tensor *tensor, npyfs_array *out_array);
 /* Copies a range of the stored bytes, as if they were dense. -ERANGE if it passes their end. */
 NPYFS_API int npyfs_tensor_read(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size);
 
+/* The same range as a uint8 tensor of rank 1, which shares the memory if that is dense. */
+NPYFS_API int npyfs_tensor_slice(npyfs_tensor *tensor, uint64_t offset, uint64_t size,
+                                 npyfs_tensor **out_tensor);
+
 /* Decodes `count` elements from the `first` on. -EINVAL without NPYFS_TENSOR_WIDENS. */
 NPYFS_API int npyfs_tensor_widen(npyfs_tensor *tensor, uint64_t first, float *values, size_t count);
 

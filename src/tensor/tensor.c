@@ -126,14 +126,20 @@ int npyfs_tensor_view(npyfs_tensor *tensor, npyfs_array *out_array)
     return 0;
 }
 
+int tensor_check_range(const npyfs_tensor *tensor, uint64_t offset, uint64_t size)
+{
+    if (range_fits(offset, size, tensor->layout.bytes))
+        return 0;
+    return error_set(
+        ERANGE, "asked for %" PRIu64 " bytes at offset %" PRIu64 " of a tensor that has %" PRIu64,
+        size, offset, tensor->layout.bytes);
+}
+
 int npyfs_tensor_read(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size)
 {
-    if (!range_fits(offset, size, tensor->layout.bytes))
-        return error_set(ERANGE,
-                         "asked for %zu bytes at offset %" PRIu64 " of a tensor that has %" PRIu64,
-                         size, offset, tensor->layout.bytes);
-    if (size == 0)
-        return 0;
+    int rc = tensor_check_range(tensor, offset, size);
+    if (rc < 0 || size == 0)
+        return rc;
     if (tensor->ops->read)
         return tensor->ops->read(tensor, offset, buffer, size);
     if (tensor->strides)

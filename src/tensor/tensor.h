@@ -67,6 +67,9 @@ int tensor_restride(const struct layout *layout, npyfs_tensor *source, uint64_t 
 /* The same values in the other order, for a tensor that has two and is not stored in blocks. */
 int tensor_reorder(npyfs_tensor *source, npyfs_tensor **out_tensor);
 
+/* -ERANGE unless the range lies within the tensor's dense bytes. */
+int tensor_check_range(const npyfs_tensor *tensor, uint64_t offset, uint64_t size);
+
 /* `data`, if it is dense and always safe to touch; else NULL. */
 static inline void *tensor_memory(const npyfs_tensor *tensor)
 {

@@ -23,6 +23,12 @@ static int read_dense(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_
     return input_read(self->input, self->origin + offset, buffer, size);
 }
 
+static int read_slice(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size)
+{
+    struct window *self = CONTAINER_OF(tensor, struct window, tensor);
+    return npyfs_tensor_read(self->source, self->origin + offset, buffer, size);
+}
+
 static int read_piece(void *context, uint64_t offset, void *buffer, size_t size)
 {
     struct window *self = context;
@@ -50,6 +56,7 @@ static void destroy_window(npyfs_tensor *tensor)
 }
 
 static const struct tensor_ops dense_ops = {.read = read_dense, .destroy = destroy_window};
+static const struct tensor_ops slice_ops = {.read = read_slice, .destroy = destroy_window};
 static const struct tensor_ops strided_ops = {.read = read_strided, .destroy = destroy_window};
 static const struct tensor_ops memory_ops = {.destroy = destroy_window};
 
@@ -135,6 +142,28 @@ int tensor_restride(const struct layout *layout, npyfs_tensor *source, uint64_t 
     if (!self)
         return error_no_memory();
     self->source = npyfs_tensor_retain(source);
+    *out_tensor = &self->tensor;
+    return 0;
+}
+
+int npyfs_tensor_slice(npyfs_tensor *tensor, uint64_t offset, uint64_t size,
+                       npyfs_tensor **out_tensor)
+{
+    *out_tensor = NULL;
+    struct layout layout;
+    int rc = tensor_check_range(tensor, offset, size);
+    if (rc == 0)
+        rc = layout_init(&layout, dtype_of(DTYPE_UINT8), 1, (int64_t[]){(int64_t)size}, false);
+    if (rc != 0)
+        return rc;
+    const void *dense = tensor->strides ? NULL : tensor->data;
+    struct window *self =
+        new_window(tensor_memory(tensor) ? &memory_ops : &slice_ops, &layout, dense, offset, NULL);
+    if (!self)
+        return error_no_memory();
+    self->source = npyfs_tensor_retain(tensor);
+    self->tensor.flags = dense ? tensor->flags : tensor->flags & ~NPYFS_TENSOR_WRITABLE;
+    self->tensor.version = tensor->version;
     *out_tensor = &self->tensor;
     return 0;
 }

@@ -355,6 +355,48 @@ START_TEST(other_conversions_are_refused_with_both_layouts)
 }
 END_TEST
 
+START_TEST(a_slice_shares_dense_memory_and_outlives_its_tensor)
+{
+    uint64_t state = 1;
+    struct input *input = fill_pool();
+    struct layout layout = matrix("float32", 8, 8, false);
+    npyfs_tensor *whole, *slice;
+    if (_i == 0)
+        assert_ok(tensor_wrap(&layout, pool + 64, NULL, NPYFS_TENSOR_WRITABLE, NULL, NULL, &whole));
+    else
+        assert_ok(tensor_from_input(&layout, input, 64, &whole));
+    whole->version = 7;
+    assert_fails(npyfs_tensor_slice(whole, 200, 57, &slice), ERANGE, "that has 256");
+    assert_fails(npyfs_tensor_slice(whole, 1, UINT64_MAX, &slice), ERANGE, "that has 256");
+
+    npyfs_array view;
+    assert_ok(npyfs_tensor_slice(whole, 3, 200, &slice));
+    assert_ok(npyfs_tensor_view(slice, &view));
+    ck_assert_ptr_eq(view.data, (char *)whole->data + 3);
+    ck_assert_str_eq(layout_describe(&slice->layout).text, "uint8 (200,)");
+    ck_assert_uint_eq(npyfs_tensor_flags(slice), npyfs_tensor_flags(whole));
+    ck_assert_uint_eq(npyfs_tensor_version(slice), 7);
+    npyfs_tensor_release(whole);
+    input_release(input);
+    assert_holds(slice, pool + 67, &state);
+}
+END_TEST
+
+START_TEST(a_slice_of_strided_memory_is_a_read_only_copy)
+{
+    char letters[] = "abcdef";
+    npyfs_array reversed = {"uint8", 1, (int64_t[]){6}, (int64_t[]){-1}, letters + 5}, view;
+    npyfs_tensor *whole, *slice;
+    assert_ok(npyfs_tensor_wrap(&reversed, NPYFS_TENSOR_WRITABLE, NULL, NULL, &whole));
+    assert_ok(npyfs_tensor_slice(whole, 1, 3, &slice));
+    npyfs_tensor_release(whole);
+    assert_ok(npyfs_tensor_view(slice, &view));
+    ck_assert_mem_eq(view.data, "edc", 3);
+    ck_assert_uint_eq(npyfs_tensor_flags(slice), 0);
+    npyfs_tensor_release(slice);
+}
+END_TEST
+
 const char *unit_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, strided_views_match_a_simple_model, 0, 7);
@@ -367,5 +409,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, every_type_widens_at_any_offset);
     tcase_add_loop_test(tests, narrowing_undoes_widening, 0, 3);
     tcase_add_test(tests, other_conversions_are_refused_with_both_layouts);
+    tcase_add_loop_test(tests, a_slice_shares_dense_memory_and_outlives_its_tensor, 0, 2);
+    tcase_add_test(tests, a_slice_of_strided_memory_is_a_read_only_copy);
     return "tensor";
 }
