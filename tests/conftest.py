@@ -8,6 +8,7 @@ CI=true               a test that cannot mount fails instead of skipping
 """
 
 import contextlib
+import fcntl
 import itertools
 import os
 import sys
@@ -27,6 +28,8 @@ TIMEOUT_S = 3600 if support.SOAK else 300
 def pytest_configure(config):
     if not config.pluginmanager.hasplugin("timeout"):
         config.addinivalue_line("markers", "timeout(seconds): the most that a test may take")
+    # Under a NumPy with MKL, every forked child would leave a file in /dev/shm.
+    os.environ.setdefault("KMP_INIT_AT_FORK", "FALSE")
     package = os.environ.get("NPYFS_PYTHON_PACKAGE", str(support.BUILD / "python"))
     sys.path.insert(0, package)
     inherited = os.environ.get("PYTHONPATH")
@@ -43,6 +46,15 @@ def pytest_collection_modifyitems(items):
 def build():
     """The build folder."""
     return support.BUILD
+
+
+@pytest.fixture
+def build_lock(build):
+    """For a test that writes to the build folder: scripts/test runs two pytests at once."""
+    fd = os.open(build, os.O_RDONLY)
+    fcntl.flock(fd, fcntl.LOCK_EX)
+    yield
+    os.close(fd)
 
 
 @pytest.fixture(scope="session")

@@ -147,7 +147,7 @@ def test_the_tarball_builds_and_mounts_a_model(mount, tmp_path):
     assert_mounts_a_model(mount, tmp_path / "prefix/bin/npyfs", tmp_path)
 
 
-def test_the_debian_package_mounts_a_model(mount, tmp_path):
+def test_the_debian_package_mounts_a_model(mount, tmp_path, build_lock):
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("dpkg-dev is not installed")
     make("deb")
