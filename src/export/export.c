@@ -1,5 +1,6 @@
 #include "export/export.h"
 
+#include "arena/arena.h"
 #include "base/util.h"
 #include "export/npy_file.h"
 #include "export/pending.h"
@@ -35,8 +36,9 @@ static bool ends_with(const char *path, const char *suffix)
 
 int export_format_of(const char *path, enum export_format *out_format)
 {
-    static const char *const foreign[] = {".bin",  ".ckpt", ".gguf", ".h5",  ".json", ".mat",
-                                          ".onnx", ".pkl",  ".pt",   ".pth", ".tar",  ".zip"};
+    static const char *const foreign[] = {".bin",        ".ckpt", ".gguf", ".h5",  ".json", ".mat",
+                                          ".onnx",       ".pkl",  ".pt",   ".pth", ".tar",  ".zip",
+                                          ".safetensor", ".hdf5", ".csv",  ".txt", ".gz"};
     *out_format = strcmp(path, "-") == 0 ? EXPORT_NPY : EXPORT_FOLDER;
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         if (ends_with(path, formats[i].suffix))
@@ -190,6 +192,10 @@ int export_run(const struct export_job *job, const char *path)
 {
     if (strcmp(path, "-") == 0)
         return write_to(job, STDOUT_FILENO);
+
+    /* Files beside its catalog would be no tensors of it. */
+    if (arena_probe(path))
+        return error_set(EINVAL, "%s is an arena; 'npyfs import' copies tensors into one", path);
 
     int rc = write_into_mount(job, path);
     if (rc == 0)

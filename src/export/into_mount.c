@@ -26,7 +26,8 @@ static int prepare(const struct delivery *delivery, size_t index)
     struct text file = {0};
     npyfs_tensor *tensor = NULL;
     char *path = NULL;
-    int rc = export_load_file(job, index, &file, &tensor);
+    int cut = name_to_path(job->names[index], &file);
+    int rc = cut < 0 ? cut : export_load(job, index, &tensor);
     if (rc == 0)
         rc = path_join(delivery->path, job->format == EXPORT_FOLDER ? file.data : "", &path);
     if (rc == 0)
@@ -35,6 +36,7 @@ static int prepare(const struct delivery *delivery, size_t index)
         .kind = CHANGE_PUT,
         .flags = CHANGE_PARENTS,
         .path = path,
+        .name = cut > 0 && job->format == EXPORT_FOLDER ? job->names[index] : NULL,
         .tensors = &delivery->tensors[index],
         .tensor_count = 1,
     };

@@ -187,3 +187,21 @@ def test_a_file_and_a_folder_never_replace_each_other(cli, store, tmp_path):
     assert "found a folder" in refused(cli, 1, "export", store, tmp_path / "o.npz")
     assert "found a file" in refused(cli, 1, "export", store, store)
     assert "cannot open the folder" in refused(cli, 1, "export", store, tmp_path / "no/o.npz")
+
+
+def test_an_arena_is_not_taken_for_a_plain_folder(cli, store, shm):
+    cli("import", shm / "arena", store, "a")
+    assert "npyfs import" in refused(cli, 1, "export", store, shm / "arena")
+    assert not list((shm / "arena").rglob("*.npy"))
+
+
+def test_a_mistyped_ending_makes_no_folder(cli, store, tmp_path):
+    assert ".safetensors" in refused(cli, 2, "export", store, tmp_path / "o.safetensor")
+    assert os.listdir(tmp_path) == ["m"]
+
+
+def test_a_long_name_outlasts_an_export_onto_a_mount(cli, mount, tmp_path):
+    name = "w" * 300
+    mnt = mount()
+    cli("export", save_safetensors(tmp_path / "m", {name: np.ones(1)}), mnt / "dump")
+    assert cli("ls", mnt).stdout.startswith(f"dump/{name}\t")
