@@ -4,10 +4,9 @@
 #include "cli/grid.h"
 #include "cli/print.h"
 #include "cli/selection.h"
+#include "export/json.h"
 
 #include <inttypes.h>
-#include <jansson.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 static const struct syntax syntax = {
@@ -72,21 +71,6 @@ static int print_table(struct selection *selection)
     return rc < 0 ? rc : print_totals(selection->count, items, bytes, for_people);
 }
 
-static int add_metadata(npyfs_provider *source, struct text *text)
-{
-    json_t *metadata = NULL;
-    int rc = provider_metadata(source, &metadata);
-    if (rc < 0)
-        return rc;
-    char *json = metadata ? json_dumps(metadata, JSON_ENSURE_ASCII) : NULL;
-    if (metadata && !json)
-        rc = error_no_memory();
-    text_add_string(text, json ? json : "{}");
-    free(json);
-    json_decref(metadata);
-    return rc;
-}
-
 static int print_json(const struct selection *selection)
 {
     struct text text = {0};
@@ -104,8 +88,9 @@ static int print_json(const struct selection *selection)
         rc = print_text(&text);
     }
     text_add_string(&text, "\n], \"metadata\": ");
-    if (rc == 0)
-        rc = add_metadata(selection->source, &text);
+    json_t *metadata = NULL;
+    if (rc == 0 && (rc = provider_metadata(selection->source, &metadata)) == 0)
+        text_add_json(&text, metadata, JSON_ENSURE_ASCII);
     text_add_string(&text, "}\n");
     if (rc == 0)
         rc = print_text(&text);

@@ -3,6 +3,7 @@
 #include "cli/progress.h"
 #include "export/json.h"
 #include "provider/name.h"
+#include "stores/json.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -60,32 +61,11 @@ void text_add_counted(struct text *text, uint64_t count, const char *noun)
     text_add_format(text, "%s %s%s", count_describe(count).text, noun, count == 1 ? "" : "s");
 }
 
-static void add_json_character(struct text *text, uint32_t character)
-{
-    char ascii = (char)character;
-    if (character == '"' || character == '\\')
-        text_add_format(text, "\\%c", ascii);
-    else if (character >= ' ' && character <= '~')
-        text_add(text, &ascii, 1);
-    else if (character < 0x10000)
-        text_add_format(text, "\\u%04" PRIx32, character);
-    else
-        text_add_format(text, "\\u%04" PRIx32 "\\u%04" PRIx32,
-                        0xd800 + ((character - 0x10000) >> 10), 0xdc00 + (character & 0x3ff));
-}
-
 void text_add_json_string(struct text *text, const char *string)
 {
     struct text bytes = {0};
     name_to_bytes(string, &bytes);
-    text_add_string(text, "\"");
-    for (size_t at = 0; at < bytes.size;) {
-        uint32_t character = 0;
-        size_t length = utf8_decode(bytes.data + at, bytes.size - at, &character);
-        add_json_character(text, length > 0 ? character : 0xfffd);
-        at += length > 0 ? length : 1;
-    }
-    text_add_string(text, "\"");
+    text_add_json(text, bytes_to_json(bytes.data, bytes.size), JSON_ENSURE_ASCII);
     text->failed |= bytes.failed;
     text_deinit(&bytes);
 }

@@ -8,9 +8,9 @@ static int add_to_text(const char *bytes, size_t size, void *text)
     return ((struct text *)text)->failed ? -1 : 0;
 }
 
-void text_add_json(struct text *text, json_t *value)
+void text_add_json(struct text *text, json_t *value, size_t flags)
 {
-    if (!value || json_dump_callback(value, add_to_text, text, JSON_ENCODE_ANY | JSON_COMPACT) < 0)
+    if (!value || json_dump_callback(value, add_to_text, text, JSON_ENCODE_ANY | flags) < 0)
         text->failed = true;
     json_decref(value);
 }
@@ -23,7 +23,7 @@ static json_t *strings_of(json_t *metadata)
         if (json_is_string(value))
             continue;
         struct text json = {0};
-        text_add_json(&json, json_incref(value));
+        text_add_json(&json, json_incref(value), JSON_COMPACT);
         bool failed = json.failed || json_object_iter_set_new(strings, at, json_string(json.data));
         text_deinit(&json);
         if (failed) {
@@ -49,7 +49,7 @@ int text_add_metadata(struct text *text, npyfs_provider *source, const char *bef
     int rc = provider_metadata(source, &metadata);
     if (rc == 0 && json_object_size(metadata) > 0) {
         text_add(text, before, before_size);
-        text_add_json(text, strings_of(metadata));
+        text_add_json(text, strings_of(metadata), JSON_COMPACT);
         text_add(text, &after, 1);
     }
     json_decref(metadata);

@@ -1,4 +1,4 @@
-/* The JSON in the headers of typed formats. */
+/* Writing JSON, for the headers of typed formats and for the commands. */
 #ifndef EXPORT_JSON_H
 #define EXPORT_JSON_H
 
@@ -6,8 +6,8 @@
 
 #include <jansson.h>
 
-/* Takes over `value`, which is NULL if making it ran out of memory. */
-void text_add_json(struct text *text, json_t *value);
+/* Takes over `value`, which is NULL if making it ran out of memory. The flags are Jansson's. */
+void text_add_json(struct text *text, json_t *value, size_t flags);
 
 /* Adds a shape as an array. */
 void text_add_json_shape(struct text *text, const struct layout *layout);

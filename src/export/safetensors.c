@@ -25,7 +25,7 @@ static int add_name(struct text *header, const char *name)
     if (rc == 0 && !is_utf8(bytes.data, bytes.size))
         rc = error_set(EINVAL, "%s: safetensors cannot hold a name that is not UTF-8", name);
     if (rc == 0)
-        text_add_json(header, json_stringn(bytes.data, bytes.size));
+        text_add_json(header, json_stringn(bytes.data, bytes.size), 0);
     text_deinit(&bytes);
     return rc;
 }
