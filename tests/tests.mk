@@ -27,7 +27,7 @@ include tests/faults/faults.mk
 include tests/fuzz/fuzz.mk
 
 # `scripts/setup lint` installs the linters, some of them in build/venv.
-in_venv = $(or $(wildcard build/venv/bin/$1),$1)
+in_venv = $(if $(wildcard build/venv/bin/python),build/venv/bin/python -m) $1
 LINT_C := $(sort $(shell find include src tests scripts -name '*.[ch]'))
 LINT_SHELL = $(shell grep -rlE '^(.!/bin/(ba)?sh|.!/usr/bin/env bash|. shellcheck shell=)' \
 	.ci scripts src tests)
