@@ -34,6 +34,9 @@ def pytest_configure(config):
     sys.path.insert(0, package)
     inherited = os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join([package, inherited] if inherited else [package])
+    # LLVM's OpenMP, which some builds of torch use, would leave a file in /dev/shm for each forked
+    # child. With one thread, a child needs nothing from its fork handler.
+    os.environ.update(KMP_INIT_AT_FORK="FALSE", OMP_NUM_THREADS="1")
 
 
 def pytest_collection_modifyitems(items):

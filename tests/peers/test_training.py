@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,11 +65,14 @@ class Job:
         if self.process.returncode is not None:
             return
         ranks = [int(file.read_text()) for file in self.logs.glob("*.pid")]
-        for group in {self.process.pid, *ranks}:
+        leaders = {self.process.pid, *ranks}
+        for group in leaders:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(group, signal.SIGKILL)
         self.process.wait()
         eventually(lambda: not any(map(is_running, ranks)), "the ranks to die")
+        for pid in leaders:  # LLVM's OpenMP had no chance to remove its file.
+            Path(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}").unlink(missing_ok=True)
 
 
 def is_running(pid):
