@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-/* How often the copies are made again because a commit wrote to a shared tensor meanwhile. */
+/* How often the copies are made again because a shared tensor was updated in part meanwhile. */
 #define RECOPIES 3
 /* The result of a run that lacks a good copy of some shared tensor. */
 #define NEEDS_COPIES 1
@@ -122,21 +122,36 @@ static int run_take(struct writer *writer, void *context)
     return rc < 0 ? rc : NEEDS_COPIES;
 }
 
+/* Behind the fill gate, since a fill comes before its commit and no version tells of it yet. */
+static int take_with_copies(npyfs_arena *arena, struct taking *taking, const struct write_job *job)
+{
+    drop_copies(taking, false);
+    int rc = gate_enter(&arena->gates[GATE_FILL], arena->timeout_ms);
+    if (rc < 0)
+        return rc;
+    while (rc == 0 && (rc = arena_write(arena, job)) == NEEDS_COPIES) {
+        rc = 0;
+        if (taking->count > 0 && !taking->copies[0].draft) {
+            rc = parcels_prepare(arena, taking->copies, taking->count);
+            rc = rc < 0 ? error_prefix(rc, "cannot copy the shared tensors") : 0;
+        } else if (++taking->attempts < PROVIDER_MAX_ATTEMPTS) {
+            drop_copies(taking, false);
+        } else {
+            rc = error_set(EBUSY, "shared tensors keep coming and going");
+        }
+    }
+    gate_leave(&arena->gates[GATE_FILL]);
+    return rc;
+}
+
 int snapshot_take(npyfs_arena *arena, const char *name, struct snapshot *out_snapshot)
 {
     struct taking taking = {.name = name};
     /* A freeze is how data gets copied out of a full arena. */
     const struct write_job job = {run_take, &taking, .urgent = !name};
-    int rc = 0;
-    while (rc == 0 && (rc = arena_write(arena, &job)) == NEEDS_COPIES) {
-        rc = 0;
-        if (taking.count > 0 && !taking.copies[0].draft)
-            rc = parcels_prepare(arena, taking.copies, taking.count);
-        else if (++taking.attempts < PROVIDER_MAX_ATTEMPTS)
-            drop_copies(&taking, false);
-        else
-            rc = error_set(EBUSY, "shared tensors keep coming and going");
-    }
+    int rc = arena_write(arena, &job);
+    if (rc == NEEDS_COPIES)
+        rc = take_with_copies(arena, &taking, &job);
     drop_copies(&taking, rc == 0);
     free(taking.shared);
     free(taking.copies);

@@ -17,7 +17,7 @@
 
 enum gate_kind {
     GATE_WRITE, /* the writer lock */
-    GATE_FILL,  /* held while a commit fills shared tensors, so that two never mix */
+    GATE_FILL,  /* held to fill shared tensors or to copy them, so that neither tears */
     GATE_COUNT
 };
 

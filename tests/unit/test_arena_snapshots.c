@@ -1,4 +1,5 @@
 /* Snapshots, freezes and shared tensors. */
+#include "arena/handle.h"
 #include "arena_fixture.h"
 
 #include <stdlib.h>
@@ -187,6 +188,40 @@ START_TEST(a_snapshot_copies_shared_tensors_and_no_others)
 }
 END_TEST
 
+START_TEST(a_snapshot_does_not_copy_a_shared_tensor_while_a_commit_fills_it)
+{
+    npyfs_tensor *shared = kit_share(arena, "s", MIB);
+    npyfs_arena *filler = kit_open(0, 0);
+    assert_ok(gate_enter(&filler->gates[GATE_FILL], 1000));
+    memset(shared->data, 1, MIB / 2);
+    arena->timeout_ms = 20;
+    assert_fails(npyfs_arena_snapshot(arena, "then"), ETIMEDOUT, "is writing");
+
+    kit_fill(shared, 5);
+    gate_leave(&filler->gates[GATE_FILL]);
+    assert_ok(npyfs_arena_snapshot(arena, "then"));
+    assert_ok(kit_put(filler, "s", MIB, 6));
+    npyfs_provider *frozen;
+    assert_ok(npyfs_arena_snapshot_open(arena, "then", &frozen));
+    ck_assert_int_eq(kit_load(frozen, "s"), 5);
+    npyfs_provider_release(frozen);
+    npyfs_tensor_release(shared);
+    kit_close(filler);
+}
+END_TEST
+
+START_TEST(a_snapshot_with_no_room_for_its_copies_says_so_and_leaves_nothing)
+{
+    npyfs_arena *small = kit_open(0, 3 * MIB);
+    npyfs_tensor *shared = kit_share(small, "s", 2 * MIB);
+    assert_fails(npyfs_arena_snapshot(small, "then"), ENOSPC, "cannot copy the shared tensors");
+    ck_assert_uint_eq(kit_used(small), 2 * MIB);
+    ck_assert(!leases_gate_is_locked(&small->leases, GATE_FILL));
+    npyfs_tensor_release(shared);
+    kit_close(small);
+}
+END_TEST
+
 START_TEST(a_freeze_needs_no_write_access_and_dies_with_its_process)
 {
     assert_ok(kit_put(arena, "x", MIB, 1));
@@ -324,6 +359,8 @@ const char *unit_tests(TCase *tests)
     tcase_add_loop_test(tests, snapshots_keep_their_state_through_random_changes, 0, 4);
     tcase_add_test(tests, snapshots_have_names);
     tcase_add_test(tests, a_snapshot_copies_shared_tensors_and_no_others);
+    tcase_add_test(tests, a_snapshot_does_not_copy_a_shared_tensor_while_a_commit_fills_it);
+    tcase_add_test(tests, a_snapshot_with_no_room_for_its_copies_says_so_and_leaves_nothing);
     tcase_add_test(tests, a_freeze_needs_no_write_access_and_dies_with_its_process);
     tcase_add_test(tests, sharing_starts_at_zero_or_keeps_the_values);
     tcase_add_test(tests, a_job_keeps_its_shared_tensor_in_place_and_a_viewer_does_not);
