@@ -30,6 +30,7 @@ def torchrun(ranks):
 class Job:
     def __init__(self, arena, logs, ranks, workers):
         self.arena, self.logs, self.ranks = arena, logs, range(ranks)
+        self.log_offsets, self.logged = [0] * ranks, [{} for _ in self.ranks]
         launcher = torchrun(ranks) if ranks > 1 else []
         arguments = [training_job.__file__, arena.path, logs, f"--workers={workers}"]
         with open(logs / "output", "wb") as output:
@@ -57,8 +58,15 @@ class Job:
                     self.arena.wait(f"rank{rank}/step", after=seen, timeout=1)
 
     def digests(self, rank):
-        lines = (self.logs / str(rank)).read_text().split("\n")[:-1]
-        return {int(step): digest for step, digest in map(str.split, lines)}
+        """By step. The log grows all the time, so only its new, whole lines are read."""
+        with open(self.logs / str(rank), "rb") as log:
+            log.seek(self.log_offsets[rank])
+            text = log.read()
+        whole = text[: text.rfind(b"\n") + 1]
+        self.log_offsets[rank] += len(whole)
+        lines = map(str.split, whole.decode().splitlines())
+        self.logged[rank].update((int(step), digest) for step, digest in lines)
+        return self.logged[rank]
 
     def kill(self):
         """The launcher, its ranks and their workers. Some launchers give each rank a group."""
@@ -95,11 +103,11 @@ def step_of(folder, digests):
 @pytest.mark.parametrize(
     ("ranks", "workers"), [(1, 0), (1, 2), (2, 0)], ids=["plain", "forking loader", "torchrun"]
 )
-def test_every_dump_holds_one_step(request, arena, mount, tmp_path, ranks, workers):
+def test_every_dump_holds_one_step(request, arena, mount, shm, tmp_path, ranks, workers):
     job = Job(arena, tmp_path, ranks, workers)
     request.addfinalizer(job.kill)
     mounted = mount("--arena", arena.path)
-    snapshot, dump = mounted / ".snapshots/s", tmp_path / "dump"
+    snapshot, dump = mounted / ".snapshots/s", shm / "dump"
 
     steps = set()
     for _ in range(100):
@@ -108,7 +116,8 @@ def test_every_dump_holds_one_step(request, arena, mount, tmp_path, ranks, worke
         subprocess.run(["cp", "-r", snapshot, dump], check=True)
         snapshot.rmdir()
         steps |= {(rank, step_of(dump / f"rank{rank}", job.digests(rank))) for rank in job.ranks}
-        subprocess.run(["chmod", "-R", "u+w", dump], check=True)
+        for folder, _, _ in os.walk(dump):
+            os.chmod(folder, 0o700)
         shutil.rmtree(dump)
     assert len(steps) == 100 * ranks
 
