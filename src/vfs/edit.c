@@ -32,11 +32,29 @@ struct edit *edit_seen_locked(struct vfs *vfs, pid_t thread, const struct node *
 {
     if (LIST_EMPTY(&vfs->edits))
         return NULL;
-    for (struct node *node = NULL; (node = node_next(vfs, parent, leaf, node));)
-        if (node->edit && edit_is_live_locked(node->edit) &&
-            is_seen_locked(node->edit, thread, exists))
-            return node->edit;
-    return NULL;
+    struct edit *latest = NULL;
+    for (struct node *node = NULL; (node = node_next(vfs, parent, leaf, node));) {
+        struct edit *edit = node->edit;
+        if (edit && edit_is_live_locked(edit) && !edit->outdated &&
+            (!latest || edit->serial > latest->serial) && is_seen_locked(edit, thread, exists))
+            latest = edit;
+    }
+    return latest;
+}
+
+void edit_outdate_earlier_locked(struct vfs *vfs, const struct edit *edit, pid_t process)
+{
+    const struct node *own = edit->node;
+    for (struct node *node = NULL; (node = node_next(vfs, own->parent, own->leaf->text, node));) {
+        struct edit *old = node->edit;
+        for (size_t i = 0; old && old->serial < edit->serial && i < old->author_count; i++) {
+            struct author *author = &old->authors[i];
+            if (author->process == process && author->closed) {
+                author->closed = false;
+                old->outdated = old->communal;
+            }
+        }
+    }
 }
 
 static bool is_releasing_locked(struct vfs *vfs, const struct node *parent, const char *leaf)
@@ -141,8 +159,10 @@ static int start(struct vfs *vfs, const struct request *request, const struct si
     if (!edit)
         return error_no_memory();
     pthread_mutex_init(&edit->lock, NULL);
+    edit->over = stamp_of_arrays(current ? &current->entry : NULL);
     bool keep = current && current->entry.array_count > 0 && !(request->flags & O_TRUNC);
-    edit->stamp = keep ? current->entry.stamp : 0;
+    edit->stamp = keep ? edit->over : 0;
+    edit->only_adds = !keep && (request->flags & (O_APPEND | O_TRUNC)) == O_APPEND;
     edit->unborn = !current;
     edit->set = current ? 0 : SET_MODE | SET_UID | SET_GID;
     int rc =
@@ -157,6 +177,7 @@ static int start(struct vfs *vfs, const struct request *request, const struct si
         rc = edit_attach_locked(edit, handle);
     if (rc == 0) {
         supersede_locked(vfs, request);
+        edit->serial = ++vfs->edits_started;
         edit->node->edit = edit;
         LIST_INSERT_HEAD(&vfs->edits, edit, link);
     } else {
@@ -170,11 +191,10 @@ static int start(struct vfs *vfs, const struct request *request, const struct si
 
 static bool is_joinable_locked(const struct edit *edit, const struct content *current)
 {
-    if (edit->writers == 0 || edit->refused)
+    if (edit->writers == 0 || edit->refused || edit->outdated ||
+        edit->over != stamp_of_arrays(current ? &current->entry : NULL))
         return false;
-    if (edit->stamp == 0)
-        return edit->communal;
-    return current && edit->stamp == current->entry.stamp && (edit->communal || !edit->dirty);
+    return edit->communal || (edit->stamp != 0 && !edit->dirty);
 }
 
 /* Returns 1 if the handle joined a draft, 0 if there is none for it, or -EAGAIN to wait first. */

@@ -31,14 +31,24 @@ struct edit {
     size_t author_count;
     size_t author_capacity;
 
+    uint64_t serial; /* a later draft has a higher one */
+    uint64_t over;   /* stamp_of_arrays() of its name when it began, or last committed */
     uint64_t stamp;  /* of the file that it continues; 0 if it replaces whatever is there */
     unsigned set;    /* the attributes that the next commit sets */
     bool dirty;      /* it has bytes to commit */
     bool unborn;     /* it made its name, and has committed nothing */
     bool communal;   /* a writer that did not truncate has it, so others join */
     bool refused;    /* some handle was */
+    bool only_adds;  /* it appends to a name that had no array, and so may replace none */
+    bool outdated;   /* an update, whose own process has saved over it */
     int64_t wait_ns; /* since when it has waited for its authors with no writer; else 0 */
 };
+
+/* 0 for a file that is missing or empty. */
+static inline uint64_t stamp_of_arrays(const struct entry *entry)
+{
+    return entry && entry->array_count > 0 ? entry->stamp : 0;
+}
 
 /* What an open asks for. */
 struct request {
@@ -67,9 +77,12 @@ void edit_wait_locked(struct edit *edit);
 
 bool edit_is_live_locked(const struct edit *edit);
 
-/* The draft that a thread sees in place of the committed file, which `exists` or not; or NULL. */
+/* The latest draft that a thread sees in place of the file, which `exists` or not; or NULL. */
 struct edit *edit_seen_locked(struct vfs *vfs, pid_t thread, const struct node *parent,
                               const char *leaf, bool exists);
+
+/* After a commit by `process`, what that closed in earlier drafts of the name no longer counts. */
+void edit_outdate_earlier_locked(struct vfs *vfs, const struct edit *edit, pid_t process);
 
 /* Waits for the announced releases of a name; of all in `parent` if NULL; of all if that is NULL.
  */

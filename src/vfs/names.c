@@ -183,6 +183,8 @@ static int rename_draft(struct vfs *vfs, struct edit *edit, struct end *from, st
         unlink_nodes_locked(vfs, from->parent, from->leaf->text, false);
     edit->unborn = true;
     edit->stamp = 0;
+    edit->over = stamp_of_arrays(to->exists ? &to->entry : NULL);
+    edit->only_adds = false;
     edit->set |= SET_MODE | SET_UID | SET_GID;
     vfs_unlock(vfs);
     return 0;

@@ -29,6 +29,7 @@ struct vfs {
     LIST_HEAD(, handle) parked; /* opened, and waiting for their thread's second attempt */
     /* Counts changes made through the mount, so that a listing knows when it is out of date. */
     uint64_t changes;
+    uint64_t edits_started;
 };
 
 static inline void vfs_lock(struct vfs *vfs)

@@ -118,24 +118,41 @@ int vfs_reserve(struct vfs *vfs, struct handle *handle, int mode, uint64_t end)
     return resize(vfs, handle, mode == 0 ? end : 0, false);
 }
 
-static void note_commit(struct vfs *vfs, struct edit *edit, const struct entry *result)
+static void note_commit(struct vfs *vfs, const struct handle *handle, const struct entry *result)
 {
+    struct edit *edit = handle->edit;
     edit->mapped = false;
     edit->extender = NULL;
     vfs_lock(vfs);
     edit->node->entry.attributes = result->attributes;
     edit->stamp = result->stamp;
+    edit->over = stamp_of_arrays(result);
     edit->set = 0;
-    edit->dirty = edit->unborn = false;
+    edit->dirty = edit->unborn = edit->only_adds = false;
     for (size_t i = 0; i < edit->author_count; i++)
         edit->authors[i].closed = false;
+    if (result->array_count > 0)
+        edit_outdate_earlier_locked(vfs, edit, handle->process);
     vfs->changes++;
     vfs_unlock(vfs);
 }
 
-/* Commits a settled draft; or an empty one, as an empty file, if its name is still free. */
-static int publish(struct vfs *vfs, struct edit *edit)
+/* Makes a change fail rather than replace an array. */
+static int expect_no_array(const struct site *site, struct change *change)
 {
+    struct entry entry;
+    int rc = provider_stat(site->provider, change->path, &entry);
+    if (rc == 0)
+        change->expected_stamp = entry.stamp;
+    else
+        change->flags |= CHANGE_EXCLUSIVE;
+    return rc == 0 && entry.array_count > 0 ? -ESTALE : 0;
+}
+
+/* Commits a settled draft; or an empty one, as an empty file, if its name is still free. */
+static int publish(struct vfs *vfs, const struct handle *handle)
+{
+    struct edit *edit = handle->edit;
     bool empty = edit->draft.size == 0;
     pthread_rwlock_rdlock(&vfs->names);
     struct site site;
@@ -151,16 +168,20 @@ static int publish(struct vfs *vfs, struct edit *edit)
             .set = edit->set,
             .attributes = edit->node->entry.attributes,
         };
-        bool overwrite = !edit->communal;
+        bool overwrite = !edit->communal, only_adds = edit->only_adds && !empty;
+        rc = edit->outdated ? -ESTALE : 0;
         vfs_unlock(vfs);
-        rc = draft_commit(&edit->draft, &change, overwrite);
+        if (rc == 0 && only_adds)
+            rc = expect_no_array(&site, &change);
         if (rc == 0)
-            note_commit(vfs, edit, &change.result);
+            rc = draft_commit(&edit->draft, &change, overwrite);
+        if (rc == 0)
+            note_commit(vfs, handle, &change.result);
     }
     site_deinit(&site);
     pthread_rwlock_unlock(&vfs->names);
 
-    if (rc == -ESTALE)
+    if (rc == -ESTALE || (rc == -EEXIST && !empty))
         return error_set(ESTALE, "found that it was replaced or removed during a partial update, "
                                  "expected the version that the update began with");
     return unlinked || (empty && rc == -EEXIST) ? 0 : rc;
@@ -206,7 +227,7 @@ static int judge(struct vfs *vfs, struct handle *handle, enum occasion occasion)
     if (rc == 0)
         rc = draft_settle(&edit->draft);
     if (rc == 0)
-        rc = publish(vfs, edit);
+        rc = publish(vfs, handle);
     return rc < 0 ? stick(vfs, handle, rc) : 0;
 }
 
@@ -273,7 +294,7 @@ static bool conclude(struct vfs *vfs, struct handle *handle)
     bool unborn = edit->unborn;
     bool temporary = !path_is_tensor(edit->node->leaf->text);
     vfs_unlock(vfs);
-    if (rc == 0 && unborn && draft->size == 0 && (rc = publish(vfs, edit)) < 0)
+    if (rc == 0 && unborn && draft->size == 0 && (rc = publish(vfs, handle)) < 0)
         stick(vfs, handle, rc);
     if (rc == 0 || !unborn || !temporary || draft_truncate(draft, 0) < 0)
         return false;
