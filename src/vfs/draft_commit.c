@@ -187,7 +187,7 @@ static int commit_arrays(struct draft *draft, struct change *change, uint64_t fr
 static int commit_patch(struct draft *draft, struct change *change)
 {
     for (size_t i = 0; i < draft->patch.count; i++) {
-        const struct range *run = &draft->patch.runs[i];
+        const struct range *run = ranges_at(&draft->patch, i);
         uint64_t at = run->start - piece_data_start(&draft->pieces[0]);
         memcpy((char *)draft->shared->data + at, (char *)draft->pieces[0].tensor->data + at,
                run->end - run->start);

@@ -6,13 +6,29 @@
 #include <stdlib.h>
 #include <string.h>
 
+struct range *ranges_at(const struct ranges *ranges, size_t index)
+{
+    return &ranges->runs[index < ranges->front ? index : index + ranges->capacity - ranges->count];
+}
+
+static void move_room(struct ranges *ranges, size_t front)
+{
+    size_t room = ranges->capacity - ranges->count, old = ranges->front;
+    struct range *runs = ranges->runs;
+    if (front > old)
+        memmove(&runs[old], &runs[old + room], (front - old) * sizeof *runs);
+    else if (front < old)
+        memmove(&runs[front + room], &runs[front], (old - front) * sizeof *runs);
+    ranges->front = front;
+}
+
 /* The index of the first run that ends at `offset` or later. */
 static size_t first_reaching(const struct ranges *ranges, uint64_t offset)
 {
     size_t low = 0;
     for (size_t high = ranges->count; low < high;) {
         size_t middle = low + (high - low) / 2;
-        if (ranges->runs[middle].end < offset)
+        if (ranges_at(ranges, middle)->end < offset)
             low = middle + 1;
         else
             high = middle;
@@ -24,29 +40,32 @@ int ranges_add(struct ranges *ranges, uint64_t start, uint64_t end)
 {
     if (start == end)
         return 0;
-    int rc = grow(&ranges->runs, &ranges->capacity, ranges->count + 1);
-    if (rc < 0)
-        return rc;
-
-    struct range *runs = ranges->runs;
-    size_t first = first_reaching(ranges, start);
-    size_t after = first;
-    for (; after < ranges->count && runs[after].start <= end; after++) {
-        start = min_u64(start, runs[after].start);
-        end = max_u64(end, runs[after].end);
+    if (ranges->count == ranges->capacity) {
+        ranges->front = ranges->count;
+        int rc = grow(&ranges->runs, &ranges->capacity, ranges->count + 1);
+        if (rc < 0)
+            return rc;
     }
-    if (after != first + 1)
-        memmove(&runs[first + 1], &runs[after], (ranges->count - after) * sizeof *runs);
-    runs[first] = (struct range){start, end};
-    ranges->count = ranges->count + 1 - (after - first);
+
+    move_room(ranges, first_reaching(ranges, start));
+    for (; ranges->front < ranges->count; ranges->count--) {
+        const struct range *next = ranges_at(ranges, ranges->front);
+        if (next->start > end)
+            break;
+        start = min_u64(start, next->start);
+        end = max_u64(end, next->end);
+    }
+    ranges->runs[ranges->front++] = (struct range){start, end};
+    ranges->count++;
     return 0;
 }
 
 void ranges_cut(struct ranges *ranges, uint64_t end)
 {
     size_t kept = first_reaching(ranges, end);
-    if (kept < ranges->count && ranges->runs[kept].start < end)
-        ranges->runs[kept++].end = end;
+    if (kept < ranges->count && ranges_at(ranges, kept)->start < end)
+        ranges_at(ranges, kept++)->end = end;
+    move_room(ranges, kept);
     ranges->count = kept;
 }
 
@@ -57,7 +76,7 @@ bool ranges_probe(const struct ranges *ranges, uint64_t offset, uint64_t limit, 
         *out_end = limit;
         return false;
     }
-    const struct range *run = &ranges->runs[index];
+    const struct range *run = ranges_at(ranges, index);
     bool inside = run->start <= offset;
     *out_end = min_u64(inside ? run->end : run->start, limit);
     return inside;

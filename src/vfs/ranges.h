@@ -11,12 +11,19 @@ struct range {
     uint64_t end;
 };
 
-/* Starts as {0}. No two runs touch. */
+/*
+ * Starts as {0}. No two runs touch. The spare room of the array lies where the last run was added,
+ * so a sweep of additions is linear wherever it starts: the kernel writes pages back in any order.
+ */
 struct ranges {
     struct range *runs;
     size_t count;
     size_t capacity;
+    size_t front; /* so many runs come before the spare room */
 };
+
+/* The runs in ascending order, for an `index` below `count`. */
+struct range *ranges_at(const struct ranges *ranges, size_t index);
 
 int ranges_add(struct ranges *ranges, uint64_t start, uint64_t end);
 

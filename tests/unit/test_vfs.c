@@ -339,6 +339,23 @@ START_TEST(ranges_match_a_bitmap)
 }
 END_TEST
 
+/* Moving every later run at each addition would take hours. */
+START_TEST(sweeps_of_ranges_are_linear_in_any_order)
+{
+    const uint64_t half = 1 << 20;
+    struct ranges ranges = {0};
+    int rc = 0;
+    for (uint64_t at = 0; at < 2 * half; at += 2)
+        rc |= ranges_add(&ranges, at ^ half, (at ^ half) + 1);
+    ck_assert_uint_eq(ranges.count, half);
+    for (uint64_t at = 1; at < 2 * half; at += 2)
+        rc |= ranges_add(&ranges, at, at + 1);
+    assert_ok(rc);
+    ck_assert(ranges.count == 1 && ranges_cover(&ranges, 0, 2 * half));
+    ranges_deinit(&ranges);
+}
+END_TEST
+
 const char *unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -354,5 +371,6 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, a_mapped_page_stores_only_its_changes_in_a_shared_tensor);
     tcase_add_test(tests, the_journal_drops_whole_old_lines);
     tcase_add_test(tests, ranges_match_a_bitmap);
+    tcase_add_test(tests, sweeps_of_ranges_are_linear_in_any_order);
     return "vfs";
 }
