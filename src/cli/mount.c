@@ -206,8 +206,19 @@ static int prepare_and_serve(struct mount *mount)
     return mount->options.foreground ? serve(mount) : serve_in_background(mount);
 }
 
+/* Whatever else took one of their numbers would get our messages, and be closed by the daemon. */
+static void fill_standard_descriptors(void)
+{
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    if (fd >= 0)
+        close(fd);
+}
+
 int command_mount(int argc, char **argv)
 {
+    fill_standard_descriptors();
     struct mount mount = {.claim = -1, .ready = -1};
     journal_init(&mount.journal, say);
     int status;

@@ -64,6 +64,13 @@ def complaint(done):
     return done.stderr
 
 
+def test_mounts_with_no_standard_descriptors(cli, mountpoint):
+    sh('timeout 10 "$1" "$2" <&- >&- 2>&-', PROGRAM, mountpoint)
+    write(mountpoint / "x.npy", NEW)
+    assert tree(mountpoint) == {"x.npy": NEW}
+    cli("unmount", mountpoint)
+
+
 @pytest.mark.parametrize("words", [[], ["mount"], ["none"]], ids=["bare", "mount", "none"])
 def test_returns_once_the_mount_answers(cli, mountpoint, words):
     done = cli(*words, mountpoint)
