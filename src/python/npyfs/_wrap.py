@@ -82,7 +82,7 @@ def _wrap_torch(value: "torch.Tensor") -> "_native.TensorHandle":
     return _native.tensor_wrap(tensor, tensor.data_ptr(), dtype, shape, strides, True)
 
 
-def _has_memory(tensor: "torch.Tensor") -> bool:
+def _has_memory(tensor: Any) -> bool:
     """Sharded training shrinks a storage to nothing, while its views keep shape and offset."""
     if not tensor.data_ptr():
         return False
