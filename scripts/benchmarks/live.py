@@ -1,8 +1,4 @@
-"""Benchmarks of live tensors, through the Python package.
-
-Each function takes a folder in shared memory, and returns one (ours, peer) pair of seconds for
-each round. The two sides take turns, so that a busy machine slows both.
-"""
+"""Live tensors, through the Python package."""
 
 import mmap
 import time

@@ -7,6 +7,7 @@ import sys
 import bounds
 import files
 import live
+
 import stores
 
 TMPFS = "/dev/shm"

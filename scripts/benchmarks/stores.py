@@ -122,7 +122,11 @@ def print_one(folder, rounds=5):
         def ours():
             run(PROGRAM, store, mount)
             try:
-                run(sys.executable, "-c", f"import numpy; print(numpy.load('{mount}/wpe.weight.npy'))")
+                run(
+                    sys.executable,
+                    "-c",
+                    f"import numpy; print(numpy.load('{mount}/wpe.weight.npy'))",
+                )
             finally:
                 run(PROGRAM, "unmount", mount)
 
