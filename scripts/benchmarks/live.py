@@ -25,7 +25,7 @@ def update_against(peer, state, folder, rounds):
 
 
 def update_vs_copy(folder, rounds=15):
-    """Arena.update against a plain copy into warm shared memory."""
+    """Publishing 375 MiB in 150 tensors | a plain copy into warm shared memory"""
     state = model_state()
     size = sum(array.nbytes for array in state.values())
     with scratch(folder) as path, open(path / "plain", "w+b") as file:
@@ -40,7 +40,7 @@ def update_vs_copy(folder, rounds=15):
 
 
 def update_vs_safetensors(folder, rounds=9):
-    """Arena.update of torch tensors against safetensors.torch.save_file to tmpfs."""
+    """The same, from torch | safetensors.torch.save_file to tmpfs"""
     import torch
     from safetensors.torch import save_file
 
@@ -50,7 +50,7 @@ def update_vs_safetensors(folder, rounds=9):
 
 
 def watch_vs_none(folder, rounds=5, duration=15):
-    """Steps of training with the default watch against the same steps without it.
+    """Steps of training with the default watch | the same steps without it
 
     Two equal models take turns step by step, for `duration` seconds a round. The watch's budget is
     a share of the wall time, of which its own model has half, so it is given half the default.
@@ -88,7 +88,7 @@ def watch_vs_none(folder, rounds=5, duration=15):
 
 
 def snapshot_10000_vs_100(folder, rounds=101):
-    """A snapshot of 10,000 versioned tensors against one of 100."""
+    """A snapshot of 10,000 versioned tensors | one of 100"""
 
     def snapshotter(arena, count):
         arena.update({f"t{i}": np.full(1024, i, "float32") for i in range(count)})
