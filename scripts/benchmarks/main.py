@@ -14,7 +14,7 @@ TMPFS = "/dev/shm"
 
 
 def report(benchmark, target):
-    """A benchmark's first line of documentation is "work | peer"."""
+    # A benchmark gives a pair for each round, and its documentation begins "work | peer".
     name, title = benchmark.__name__, benchmark.__doc__.splitlines()[0]
     try:
         pairs = benchmark(TMPFS)

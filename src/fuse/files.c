@@ -16,6 +16,16 @@ static void encode_opened(fuse_req_t request, const struct opened *opened,
 #endif
 }
 
+/* Saves a read, and the getattr that follows one. If it fails, the kernel asks after all. */
+static void preload(fuse_req_t request, fuse_ino_t id, const struct opened *opened)
+{
+    const struct server *server = fuse_req_userdata(request);
+    struct fuse_bufvec whole = FUSE_BUFVEC_INIT(opened->preload);
+    whole.buf[0].mem = loop_scratch(opened->preload);
+    if (whole.buf[0].mem && vfs_preload(opened->handle, whole.buf[0].mem) == 0)
+        fuse_lowlevel_notify_store(server->session, id, 0, &whole, 0);
+}
+
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
     struct vfs *vfs = vfs_of(request);
@@ -26,6 +36,8 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *fi
         fuse_reply_err(request, -rc);
         return;
     }
+    if (opened.preload > 0)
+        preload(request, id, &opened);
     encode_opened(request, &opened, file);
     if (fuse_reply_open(request, file) < 0)
         vfs_release(vfs, opened.handle);

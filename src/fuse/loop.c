@@ -16,6 +16,8 @@
 
 /* A client's next request usually comes within this, and sleeping would double its round trip. */
 #define SPIN_NS 100000
+/* After a bulk transfer the client first has to clear or fill that much memory. */
+#define BULK_SPIN_NS 500000
 
 /*
  * A yield that takes this long gave the processor to other work. A sleeper would get it back at
@@ -52,6 +54,7 @@ struct loop {
 
 static _Thread_local struct {
     struct loop *led;
+    bool bulk; /* its last request */
     void *scratch;
     size_t scratch_size;
 } self;
@@ -116,10 +119,10 @@ static void set_resting(struct loop *loop, bool resting)
 }
 
 /* Returns false if it is time to sleep instead. */
-static bool spin(struct loop *loop, int64_t since)
+static bool spin(struct loop *loop, int64_t until)
 {
     int64_t before = clock_now(CLOCK_MONOTONIC);
-    if (before - since > SPIN_NS || before < loop->spin_from_ns)
+    if (before > until || before < loop->spin_from_ns)
         return false;
     sched_yield();
     int64_t after = clock_now(CLOCK_MONOTONIC);
@@ -131,11 +134,11 @@ static bool spin(struct loop *loop, int64_t since)
 /* Returns the size of a request, 0 once the mount is gone, or an error: -ECANCELED if stopped. */
 static int receive(struct loop *loop, struct fuse_buf *buffer)
 {
-    for (int64_t since = clock_now(CLOCK_MONOTONIC);;) {
+    for (int64_t until = clock_now(CLOCK_MONOTONIC) + (self.bulk ? BULK_SPIN_NS : SPIN_NS);;) {
         int rc = fuse_session_receive_buf(loop->session, buffer);
         if (rc != -EAGAIN && rc != -EINTR)
             return rc == -ECONNABORTED ? 0 : rc; /* an unmount in the middle of the read */
-        if (spin(loop, since))
+        if (spin(loop, until))
             continue;
         struct pollfd events[] = {{loop->device, POLLIN, 0}, {loop->stopper, POLLIN, 0}};
         set_resting(loop, true);
@@ -172,8 +175,9 @@ static void serve(struct loop *loop, struct fuse_buf *buffer)
 {
     const struct fuse_in_header *header = buffer->mem;
     self.led = loop;
+    self.bulk = is_bulk(header);
     if (header->opcode != FUSE_RELEASE)
-        step_down(is_bulk(header) && poll(&(struct pollfd){loop->device, POLLIN, 0}, 1, 0) > 0);
+        step_down(self.bulk && poll(&(struct pollfd){loop->device, POLLIN, 0}, 1, 0) > 0);
     if (!turn_away_own(loop, header))
         fuse_session_process_buf(loop->session, buffer);
     loop_step_down();

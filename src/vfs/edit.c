@@ -101,6 +101,7 @@ int edit_attach_locked(struct edit *edit, struct handle *handle)
         edit->holds -= edit->wait_ns != 0;
         edit->wait_ns = 0;
     }
+    edit->readable |= (handle->flags & O_ACCMODE) != O_WRONLY;
     edit->holds++;
     handle->edit = edit;
     handle->node = node_retain(edit->node);
@@ -115,12 +116,22 @@ static void destroy(struct edit *edit)
     free(edit);
 }
 
+/* Spares the kernel a lookup and an inode, if all that it knows of the draft fits the version. */
+static void become_version_locked(struct edit *edit)
+{
+    struct node *node = edit->node;
+    if (edit->stamp != 0 && node->entry.stamp == edit->stamp && !edit->dirty && !edit->readable &&
+        !edit->communal)
+        node->kind = NODE_VERSION;
+}
+
 void edit_drop(struct vfs *vfs, struct edit *edit)
 {
     vfs_lock(vfs);
     bool last = --edit->holds == 0;
     if (last) {
         LIST_REMOVE(edit, link);
+        become_version_locked(edit);
         edit->node->edit = NULL;
         node_release(vfs, edit->node, 1);
     }

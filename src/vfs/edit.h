@@ -38,6 +38,7 @@ struct edit {
     bool dirty;      /* it has bytes to commit */
     bool unborn;     /* it made its name, and has committed nothing */
     bool communal;   /* a writer that did not truncate has it, so others join */
+    bool readable;   /* some handle was, so the kernel may have its pages */
     bool refused;    /* some handle was */
     bool only_adds;  /* it appends to a name that had no array, and so may replace none */
     bool outdated;   /* an update, whose own process has saved over it */

@@ -30,7 +30,8 @@ void handle_drop(struct vfs *vfs, struct handle *handle)
         edit_drop(vfs, handle->edit);
 
     vfs_lock(vfs);
-    if (handle->node && handle->node->kind == NODE_VERSION && --handle->node->readers == 0)
+    if (!handle->edit && handle->node && handle->node->kind == NODE_VERSION &&
+        --handle->node->readers == 0)
         handle->node->content = NULL;
     node_release(vfs, handle->node, 1);
     node_release(vfs, handle->asked, 1);

@@ -162,14 +162,24 @@ static blksize_t block_size(const struct node *node, uint64_t size)
 {
     if (node->kind == NODE_DRAFT)
         return 64 * KIB;
-    return size >= 64 * MIB ? MIB : 4 * KIB;
+    return size >= 64 * MIB ? MIB : size >= 16 * MIB ? 256 * KIB : 4 * KIB;
+}
+
+/*
+ * Each lookup refreshes a status, but the root is never looked up. The kernel forgets a draft's at
+ * each write, and needs it for a moment to check the mode.
+ */
+static double status_seconds(const struct node *node)
+{
+    if (node->kind == NODE_ERRORS || node->entry.shared)
+        return 0;
+    return node->kind == NODE_DRAFT || !node->parent ? 0.01 : 0.5;
 }
 
 void node_describe(struct node *node, struct node_info *out_info)
 {
     const struct entry *entry = &node->entry;
     const struct attributes *attributes = &entry->attributes;
-    bool changes = node->kind == NODE_DRAFT || node->kind == NODE_ERRORS || entry->shared;
     uint64_t size = node_is_folder(node) ? 0 : entry->size[node->view];
     int64_t mtime_ns = entry->shared ? clock_now(CLOCK_REALTIME) : attributes->mtime_ns;
 
@@ -189,10 +199,7 @@ void node_describe(struct node *node, struct node_info *out_info)
                 .st_mtim = clock_to_timespec(mtime_ns),
                 .st_ctim = clock_to_timespec(entry->ctime_ns),
             },
-        /* Each lookup refreshes the status. The root is never looked up. */
-        .status_seconds = changes        ? 0
-                          : node->parent ? 0.5
-                                         : 0.01,
+        .status_seconds = status_seconds(node),
     };
 }
 

@@ -31,8 +31,8 @@ struct node {
     struct leaf *former_leaf;
     uint64_t refs; /* the kernel's, its children's and ours */
 
-    /* These two never change, and need no lock. */
-    enum node_kind kind;
+    /* These two need no lock. The only change is from a draft that nobody holds to a version. */
+    _Atomic enum node_kind kind;
     enum npy_view view;
 
     bool unlinked;

@@ -9,7 +9,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-/* The page cache fetches a file this small in one request, where numpy.load would make three. */
+/* A file this small goes into the page cache with its open, since its cost is all round trips. */
 #define SMALL_FILE (64 * KIB)
 
 /* The readers of a node share one content, which their references keep. Returns a new one. */
@@ -141,7 +141,9 @@ static void hand_out(struct vfs *vfs, struct handle *handle, struct opened *out_
     vfs_lock(vfs);
     LIST_INSERT_HEAD(&vfs->handles, handle, link);
     vfs_unlock(vfs);
-    *out_opened = (struct opened){handle, caching_of(handle), handle->writer};
+    *out_opened = (struct opened){handle, caching_of(handle), handle->writer, 0};
+    if (out_opened->caching == CACHE_KEEP && atomic_load(&handle->node->bytes_read) == 0)
+        out_opened->preload = handle->reader.size;
 }
 
 static int open_first(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,

@@ -42,6 +42,14 @@ int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t siz
         rc = refuse(vfs, handle->node, NULL, rc == -ENOMEM ? rc : -EIO);
     else
         deliver(context, parts, COUNT_OF(parts));
+    if (held)
+        reader_prepare(&held->reader, offset + size, size);
     handle_drop(vfs, held);
     return rc;
+}
+
+int vfs_preload(struct handle *handle, void *buffer)
+{
+    atomic_fetch_add(&handle->node->bytes_read, handle->reader.size);
+    return reader_copy(&handle->reader, 0, buffer, handle->reader.size);
 }

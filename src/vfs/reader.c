@@ -2,6 +2,13 @@
 
 #include "base/util.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22 /* Linux 5.14; older kernels refuse it, which does no harm */
+#endif
+
 /* Below this, copying a store's bytes costs less than mapping their pages. */
 #define SMALLEST_MAPPED_READ (256 * KIB)
 
@@ -98,4 +105,15 @@ int reader_point(const struct reader *reader, uint64_t offset, size_t size, void
     out_parts[1] =
         (struct iovec){(char *)image->body->data + (offset - in_header), size - from_header};
     return 0;
+}
+
+void reader_prepare(const struct reader *reader, uint64_t offset, size_t size)
+{
+    const struct npy_image *image = &reader->first;
+    if (size < SMALLEST_MAPPED_READ || offset < image->header.size || offset >= image->size ||
+        !image->body->data || image->body->strides)
+        return;
+    char *start = (char *)image->body->data + (offset - image->header.size);
+    size_t skew = (uintptr_t)start % (size_t)getpagesize();
+    madvise(start - skew, skew + min_u64(size, image->size - offset), MADV_POPULATE_READ);
 }

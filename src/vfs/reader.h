@@ -32,4 +32,7 @@ int reader_copy(const struct reader *reader, uint64_t offset, void *buffer, size
 int reader_point(const struct reader *reader, uint64_t offset, size_t size, void *scratch,
                  struct iovec out_parts[2]);
 
+/* Maps the pages of a read that is likely to come, while the client is still busy with the last. */
+void reader_prepare(const struct reader *reader, uint64_t offset, size_t size);
+
 #endif

@@ -120,6 +120,8 @@ struct opened {
     struct handle *handle;
     enum caching caching;
     bool writes;
+    /* So many bytes, the whole file, are best put in the page cache before anyone asks. */
+    size_t preload;
 };
 
 /*
@@ -138,6 +140,9 @@ typedef void deliver_fn(void *context, const struct iovec *parts, int count);
 /* Delivers the bytes, unless it fails: from a mapping if possible, else from `scratch`. */
 int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size, void *scratch,
              deliver_fn *deliver, void *context);
+
+/* Copies the `preload` bytes of an open. */
+int vfs_preload(struct handle *handle, void *buffer);
 
 enum write_mode {
     WRITE_AT,

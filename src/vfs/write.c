@@ -124,6 +124,9 @@ static void note_commit(struct vfs *vfs, const struct handle *handle, const stru
     edit->mapped = false;
     edit->extender = NULL;
     vfs_lock(vfs);
+    /* What is stored may be shown widened, or with another header. */
+    if (result->size[edit->draft.view] == edit->draft.size)
+        edit->node->entry = *result;
     edit->node->entry.attributes = result->attributes;
     edit->stamp = result->stamp;
     edit->over = stamp_of_arrays(result);
