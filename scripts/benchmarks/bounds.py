@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from pairs import MIB, PROGRAM, mounted, on_fresh_mount, paired, scratch, seconds
+from pairs import MIB, PROGRAM, mounted, on_fresh_mount, paired, scratch, seconds, stir_memory
 
 import npyfs
 
@@ -73,7 +73,7 @@ def page_cache(folder):
             return [(max(kib_field(Path("/proc/meminfo"), "Cached") - before, 0), size)]
 
 
-def tenfold(work, amount, rounds=5):
+def tenfold(work, amount, rounds=3):
     """`work(mount, amount)` on a fresh mount, against a tenth of that amount."""
     return paired(
         lambda: on_fresh_mount(lambda mount: work(mount, amount)),
@@ -91,7 +91,7 @@ def tenfold_tensors(folder):
         for name in os.listdir(mount):
             np.load(f"{mount}/{name}")
 
-    return tenfold(work, 20_000, 3)
+    return tenfold(work, 20_000)
 
 
 def tenfold_bytes(folder):
@@ -102,7 +102,11 @@ def tenfold_bytes(folder):
         np.save(mount / "x.npy", array[:size])
         return np.load(mount / "x.npy")
 
-    return tenfold(work, array.size)
+    def once(size):
+        stir_memory(3 * array.size)
+        return on_fresh_mount(lambda mount: work(mount, size))
+
+    return paired(lambda: once(array.size), lambda: once(array.size // 10), 5)
 
 
 def tenfold_appends(folder):
@@ -115,7 +119,7 @@ def tenfold_appends(folder):
             with open(mount / "log.npy", "ab") as file:
                 file.write(stream.getvalue())
 
-    return tenfold(work, 20_000, 3)
+    return tenfold(work, 20_000)
 
 
 def read_beside_write(folder, rounds=3):

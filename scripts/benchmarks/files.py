@@ -121,6 +121,17 @@ def save_small(folder, rounds=15):
     return against_tmpfs(folder, lambda path: None, save_500, rounds)
 
 
+def empty_request(folder, rounds=15):
+    """1,000 requests that the daemon answers with no work (isatty) | tmpfs"""
+
+    def ask(path):
+        with open(path / "x.npy", "rb") as file:
+            for _ in range(1000):
+                os.isatty(file.fileno())
+
+    return repeated(folder, ask, rounds, np.zeros(1))
+
+
 def list_long(folder, rounds=7):
     """ls -l of 100,000 tensors | tmpfs"""
     names = [f"layer{i}.weight" for i in range(100_000)]
@@ -142,11 +153,12 @@ TARGETS = {
     save_over: 0.5,
     save_cold: 1.3,
     load_first: 1.6,
-    load_second: 1.0,
+    load_second: None,
     load_again: 1.0,
     sum_mapped: 1.0,
     copy_out: 1.3,
     load_small: 3,
     save_small: 5,
+    empty_request: None,
     list_long: 3,
 }

@@ -24,9 +24,9 @@ def report(benchmark, target):
     ratios = [ours / peer for ours, peer in pairs]
     ratio = statistics.median(ratios)
     ours, peer = (statistics.median(side) for side in zip(*pairs))
-    verdict = "" if ratio <= target else "MISSED"
+    verdict = f"{target:7.3g} {'' if ratio <= target else 'MISSED'}" if target else ""
     print(
-        f"{name:22} {ratio:6.2f} {min(ratios):6.2f} {max(ratios):6.2f} {target:7.3g} {verdict:6} "
+        f"{name:22} {ratio:6.2f} {min(ratios):6.2f} {max(ratios):6.2f} {verdict:14} "
         f"{ours:9.3g} {peer:9.3g}  {title}",
         flush=True,
     )

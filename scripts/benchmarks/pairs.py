@@ -1,6 +1,7 @@
 """Timing a piece of work beside its peer, and the mounts and folders for that."""
 
 import contextlib
+import mmap
 import os
 import subprocess
 import tempfile
@@ -17,6 +18,13 @@ def seconds(work):
     end = time.perf_counter()
     del result
     return end - start
+
+
+def stir_memory(size):
+    """Uses and frees memory. A virtual machine gives free pages back to its host within seconds,
+    and whichever side touched them next would pay many times the cost of its own work."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        pass
 
 
 def paired(ours, peer, rounds):

@@ -73,7 +73,7 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
                     struct fuse_file_info *file)
 {
     (void)id;
-    void *scratch = loop_scratch(size);
+    struct scratch *scratch = loop_read_scratch(size);
     int rc = !scratch ? -ENOMEM
                       : vfs_read(vfs_of(request), address_of(file->fh), (uint64_t)offset, size,
                                  scratch, deliver, request);

@@ -55,7 +55,7 @@ struct loop {
 static _Thread_local struct {
     struct loop *led;
     bool bulk; /* its last request */
-    void *scratch;
+    struct scratch scratch;
     size_t scratch_size;
 } self;
 
@@ -101,14 +101,20 @@ void loop_step_down(void)
         step_down(false);
 }
 
+struct scratch *loop_read_scratch(size_t size)
+{
+    if (size > self.scratch_size || !self.scratch.bytes) {
+        free(self.scratch.bytes);
+        self.scratch_size = align_up(size + 1, 4 * KIB);
+        self.scratch = (struct scratch){.bytes = aligned_alloc(4 * KIB, self.scratch_size)};
+    }
+    return self.scratch.bytes ? &self.scratch : NULL;
+}
+
 void *loop_scratch(size_t size)
 {
-    if (size > self.scratch_size || !self.scratch) {
-        free(self.scratch);
-        self.scratch_size = align_up(size + 1, 4 * KIB);
-        self.scratch = aligned_alloc(4 * KIB, self.scratch_size);
-    }
-    return self.scratch;
+    self.scratch.handle = 0;
+    return loop_read_scratch(size) ? self.scratch.bytes : NULL;
 }
 
 static void set_resting(struct loop *loop, bool resting)
@@ -206,7 +212,7 @@ static void *work(void *context)
     }
     pthread_mutex_unlock(&loop->lock);
     free(buffer.mem);
-    free(self.scratch);
+    free(self.scratch.bytes);
     return NULL;
 }
 

@@ -10,6 +10,7 @@ struct handle {
     struct refs refs; /* the kernel's, and one for each reply that points into it */
     struct node *node;
     int flags;
+    uint64_t serial; /* never reused, as its address may be */
 
     /* Of a version. */
     struct reader reader;

@@ -139,6 +139,7 @@ static enum caching caching_of(const struct handle *handle)
 static void hand_out(struct vfs *vfs, struct handle *handle, struct opened *out_opened)
 {
     vfs_lock(vfs);
+    handle->serial = ++vfs->handles_opened;
     LIST_INSERT_HEAD(&vfs->handles, handle, link);
     vfs_unlock(vfs);
     *out_opened = (struct opened){handle, caching_of(handle), handle->writer, 0};

@@ -17,35 +17,47 @@ static int read_draft(struct edit *edit, uint64_t offset, struct iovec *part)
     return rc;
 }
 
-int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size, void *scratch,
-             deliver_fn *deliver, void *context)
+static int read_version(struct handle *handle, uint64_t offset, size_t size,
+                        struct scratch *scratch, deliver_fn *deliver, void *context)
 {
-    struct iovec parts[2] = {{scratch, size}, {scratch, 0}};
-    struct handle *held = NULL;
+    const struct reader *reader = &handle->reader;
+    size = clip(size, offset, reader->size);
+    atomic_fetch_add_explicit(&handle->node->bytes_read, size, memory_order_relaxed);
+    struct iovec parts[2] = {{scratch->bytes, size}, {scratch->bytes, 0}};
+    bool ready =
+        scratch->handle == handle->serial && scratch->offset == offset && scratch->size >= size;
+    scratch->handle = 0;
+    int rc = ready ? 0 : reader_point(reader, offset, size, scratch->bytes, parts);
+    if (rc < 0)
+        return rc;
+    deliver(context, parts, COUNT_OF(parts));
+    if (reader_prepare(reader, offset + size, size, scratch->bytes))
+        *scratch = (struct scratch){scratch->bytes, handle->serial, offset + size, size};
+    return 0;
+}
+
+int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size,
+             struct scratch *scratch, deliver_fn *deliver, void *context)
+{
     int rc = 0;
-    if (handle->edit) {
-        rc = read_draft(handle->edit, offset, &parts[0]);
-    } else if (handle->node->kind == NODE_ERRORS) {
-        parts[0].iov_len =
-            journal_read(vfs->config.journal, &handle->origin, offset, scratch, size);
-    } else {
+    if (handle->reader.content) {
         /* The release can come before the delivery has returned. */
         refs_take(&handle->refs);
-        held = handle;
-        size = clip(size, offset, handle->reader.size);
-        atomic_fetch_add_explicit(&handle->node->bytes_read, size, memory_order_relaxed);
-        rc = reader_point(&handle->reader, offset, size, scratch, parts);
+        rc = read_version(handle, offset, size, scratch, deliver, context);
+        handle_drop(vfs, handle);
+    } else {
+        struct iovec part = {scratch->bytes, size};
+        scratch->handle = 0;
+        if (handle->edit)
+            rc = read_draft(handle->edit, offset, &part);
+        else
+            part.iov_len =
+                journal_read(vfs->config.journal, &handle->origin, offset, part.iov_base, size);
+        if (rc == 0)
+            deliver(context, &part, 1);
     }
-
     /* NumPy disguises a failed read as a short file, so the journal gets the reason. */
-    if (rc < 0)
-        rc = refuse(vfs, handle->node, NULL, rc == -ENOMEM ? rc : -EIO);
-    else
-        deliver(context, parts, COUNT_OF(parts));
-    if (held)
-        reader_prepare(&held->reader, offset + size, size);
-    handle_drop(vfs, held);
-    return rc;
+    return rc < 0 ? refuse(vfs, handle->node, NULL, rc == -ENOMEM ? rc : -EIO) : 0;
 }
 
 int vfs_preload(struct handle *handle, void *buffer)

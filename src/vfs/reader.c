@@ -27,7 +27,16 @@ int reader_init(struct reader *reader, struct content *content, enum npy_view vi
 {
     *reader = (struct reader){
         .content = content_retain(content), .view = view, .size = content->entry.size[view]};
-    return content->entry.array_count > 0 ? image_of(reader, 0, &reader->first) : 0;
+    if (content->entry.array_count == 0)
+        return 0;
+    npyfs_tensor *tensor;
+    int rc = content->ops->array(content, 0, &tensor);
+    if (rc != 0)
+        return rc;
+    rc = npy_image_init(&reader->first, tensor, view);
+    reader->decodes = reader->first.body != tensor && tensor->data && !content->entry.shared;
+    npyfs_tensor_release(tensor);
+    return rc;
 }
 
 void reader_deinit(struct reader *reader)
@@ -107,13 +116,18 @@ int reader_point(const struct reader *reader, uint64_t offset, size_t size, void
     return 0;
 }
 
-void reader_prepare(const struct reader *reader, uint64_t offset, size_t size)
+bool reader_prepare(const struct reader *reader, uint64_t offset, size_t size, void *scratch)
 {
     const struct npy_image *image = &reader->first;
-    if (size < SMALLEST_MAPPED_READ || offset < image->header.size || offset >= image->size ||
-        !image->body->data || image->body->strides)
-        return;
+    if (size < SMALLEST_MAPPED_READ || offset < image->header.size || offset >= image->size)
+        return false;
+    if (reader->decodes)
+        return offset + size <= image->size && npy_image_read(image, offset, scratch, size) == 0;
+    if (!image->body->data || image->body->strides)
+        return false;
+
     char *start = (char *)image->body->data + (offset - image->header.size);
     size_t skew = (uintptr_t)start % (size_t)getpagesize();
     madvise(start - skew, skew + min_u64(size, image->size - offset), MADV_POPULATE_READ);
+    return false;
 }

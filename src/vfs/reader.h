@@ -12,6 +12,7 @@ struct reader {
     struct content *content;
     enum npy_view view;
     uint64_t size;
+    bool decodes; /* its first array is widened, from bytes that stay and read in any order */
     struct npy_image first; /* later arrays get an image for each read */
 };
 
@@ -32,7 +33,10 @@ int reader_copy(const struct reader *reader, uint64_t offset, void *buffer, size
 int reader_point(const struct reader *reader, uint64_t offset, size_t size, void *scratch,
                  struct iovec out_parts[2]);
 
-/* Maps the pages of a read that is likely to come, while the client is still busy with the last. */
-void reader_prepare(const struct reader *reader, uint64_t offset, size_t size);
+/*
+ * Gets ready for a large read that is likely to come, while the client is busy with the last: maps
+ * its pages, or decodes it into `scratch` and returns true.
+ */
+bool reader_prepare(const struct reader *reader, uint64_t offset, size_t size, void *scratch);
 
 #endif

@@ -30,6 +30,7 @@ struct vfs {
     /* Counts changes made through the mount, so that a listing knows when it is out of date. */
     uint64_t changes;
     uint64_t edits_started;
+    uint64_t handles_opened;
 };
 
 static inline void vfs_lock(struct vfs *vfs)

@@ -137,9 +137,17 @@ int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent
  */
 typedef void deliver_fn(void *context, const struct iovec *parts, int count);
 
-/* Delivers the bytes, unless it fails: from a mapping if possible, else from `scratch`. */
-int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size, void *scratch,
-             deliver_fn *deliver, void *context);
+/* A thread's memory for replies. Between reads it may hold the bytes that are likely to be next. */
+struct scratch {
+    void *bytes;
+    uint64_t handle; /* whose bytes those are; anyone else who uses the memory sets it to 0 */
+    uint64_t offset;
+    size_t size;
+};
+
+/* Delivers the bytes, unless it fails: from a mapping if possible, else from `size` of scratch. */
+int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size,
+             struct scratch *scratch, deliver_fn *deliver, void *context);
 
 /* Copies the `preload` bytes of an open. */
 int vfs_preload(struct handle *handle, void *buffer);

@@ -1,6 +1,7 @@
 /* The filesystem's semantics, driven as the kernel would drive them. */
 #include "unit.h"
 
+#include "base/bytes.h"
 #include "base/util.h"
 #include "vfs/ranges.h"
 #include "vfs/vfs.h"
@@ -94,13 +95,13 @@ static void collect(void *text, const struct iovec *parts, int count)
 
 static void assert_reads(struct handle *handle, const void *expected, size_t size)
 {
-    char *scratch = malloc(size + 1);
+    struct scratch scratch = {.bytes = malloc(size + 1)};
     struct text found = {0};
-    assert_ok(vfs_read(vfs, handle, 0, size + 1, scratch, collect, &found));
+    assert_ok(vfs_read(vfs, handle, 0, size + 1, &scratch, collect, &found));
     ck_assert_uint_eq(found.size, size);
     ck_assert(memcmp(found.data, expected, size) == 0);
     text_deinit(&found);
-    free(scratch);
+    free(scratch.bytes);
 }
 
 /* Takes the text. */
@@ -303,6 +304,38 @@ START_TEST(a_mapped_page_stores_only_its_changes_in_a_shared_tensor)
 }
 END_TEST
 
+START_TEST(what_is_decoded_ahead_serves_only_its_own_read)
+{
+    enum {
+        COUNT = 400000,
+        STEP = 256 * 1024
+    };
+    static uint16_t halves[COUNT];
+    struct handle *handles[2];
+    for (uint32_t file = 0; file < 2; file++) {
+        for (uint32_t i = 0; i < COUNT; i++)
+            halves[i] = (uint16_t)(i % 9973 + file);
+        npyfs_array array = {"bfloat16", 1, (int64_t[]){COUNT}, NULL, halves};
+        assert_ok(npyfs_arena_put(arena, "w", &array, NULL));
+        handles[file] = open_file(&me, "w.npy", O_RDONLY);
+    }
+
+    static const struct {
+        uint32_t file, step;
+    } reads[] = {{0, 0}, {0, 1}, {1, 2}, {1, 1}, {1, 2}};
+    struct scratch scratch = {.bytes = malloc(STEP)};
+    for (size_t i = 0; i < COUNT_OF(reads); i++) {
+        struct text found = {0};
+        uint32_t first = reads[i].step * STEP / 4;
+        assert_ok(vfs_read(vfs, handles[reads[i].file], 128 + 4 * first, STEP, &scratch, collect,
+                           &found));
+        ck_assert_uint_eq(load_u32(found.data), (first % 9973 + reads[i].file) << 16);
+        text_deinit(&found);
+    }
+    free(scratch.bytes);
+}
+END_TEST
+
 START_TEST(the_journal_drops_whole_old_lines)
 {
     uint64_t origin = journal_extent(&journal).origin;
@@ -369,6 +402,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, one_handle_appends_many_arrays);
     tcase_add_loop_test(tests, a_draft_is_a_plain_file_however_it_is_written, 0, 30);
     tcase_add_test(tests, a_mapped_page_stores_only_its_changes_in_a_shared_tensor);
+    tcase_add_test(tests, what_is_decoded_ahead_serves_only_its_own_read);
     tcase_add_test(tests, the_journal_drops_whole_old_lines);
     tcase_add_test(tests, ranges_match_a_bitmap);
     tcase_add_test(tests, sweeps_of_ranges_are_linear_in_any_order);
