@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 MIB = 1 << 20
 PROGRAM = Path(os.environ.get("NPYFS_BUILD", Path(__file__).parents[2] / "build")) / "npyfs"
 
@@ -24,7 +26,7 @@ def stir_memory(size):
     """Uses and frees memory. A virtual machine gives free pages back to its host within seconds,
     and whichever side touched them next would pay many times the cost of its own work."""
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
-        pass
+        np.ones(size, "uint8")  # NumPy asks for huge pages, which come from another list.
 
 
 def paired(ours, peer, rounds):

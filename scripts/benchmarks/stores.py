@@ -4,7 +4,17 @@ import subprocess
 import sys
 
 import numpy as np
-from pairs import MIB, PROGRAM, mounted, on_fresh_mount, paired, scratch, seconds, timed_pairs
+from pairs import (
+    MIB,
+    PROGRAM,
+    mounted,
+    on_fresh_mount,
+    paired,
+    scratch,
+    seconds,
+    stir_memory,
+    timed_pairs,
+)
 
 
 def load_all(mount):
@@ -12,7 +22,15 @@ def load_all(mount):
 
 
 def first_reads(store, peer, rounds):
-    return paired(lambda: on_fresh_mount(load_all, store), lambda: seconds(peer), rounds)
+    def ours():
+        stir_memory(1024 * MIB)
+        return on_fresh_mount(load_all, store)
+
+    def theirs():
+        stir_memory(1024 * MIB)
+        return seconds(peer)
+
+    return paired(ours, theirs, rounds)
 
 
 def gpt2():

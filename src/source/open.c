@@ -8,6 +8,7 @@
 #include "source/binding.h"
 #include "source/load.h"
 
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -293,6 +294,22 @@ static int open_plain_arena(const char *path, const npyfs_options *options, npyf
     return rc;
 }
 
+/* A mount takes only NPY, so making an arena there would fail half way. */
+static int check_outside_mounts(const char *path)
+{
+    char *copy = strdup(path);
+    struct recipe *mount = NULL;
+    int rc = copy ? recipe_of_folder(dirname(copy), &mount) : error_no_memory();
+    if (mount)
+        rc = error_set(EINVAL,
+                       "%s is inside a mount; open the mount point, and put the folder in "
+                       "the tensors' names",
+                       path);
+    free(mount);
+    free(copy);
+    return rc;
+}
+
 int npyfs_arena_open(const char *path, const npyfs_options *options, npyfs_arena **out_arena)
 {
     *out_arena = NULL;
@@ -309,6 +326,8 @@ int npyfs_arena_open(const char *path, const npyfs_options *options, npyfs_arena
         known.flags &= ~NPYFS_OPEN_CREATE;
         known.flags |= mount->read_only ? NPYFS_OPEN_READ_ONLY : 0;
         rc = check_is_arena(mount, path);
+    } else if (rc == 0) {
+        rc = check_outside_mounts(path);
     }
     if (rc == 0)
         rc = open_plain_arena(mount ? mount->arena : path, &known, out_arena);

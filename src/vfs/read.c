@@ -31,8 +31,8 @@ static int read_version(struct handle *handle, uint64_t offset, size_t size,
     if (rc < 0)
         return rc;
     deliver(context, parts, COUNT_OF(parts));
-    if (reader_prepare(reader, offset + size, size, scratch->bytes))
-        *scratch = (struct scratch){scratch->bytes, handle->serial, offset + size, size};
+    size_t ahead = reader_prepare(reader, offset + size, size, scratch->bytes);
+    *scratch = (struct scratch){scratch->bytes, handle->serial, offset + size, ahead};
     return 0;
 }
 

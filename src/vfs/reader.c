@@ -9,8 +9,8 @@
 #define MADV_POPULATE_READ 22 /* Linux 5.14; older kernels refuse it, which does no harm */
 #endif
 
-/* Below this, copying a store's bytes costs less than mapping their pages. */
-#define SMALLEST_MAPPED_READ (256 * KIB)
+/* A read of this size is most likely one of a series. */
+#define BULK_READ (256 * KIB)
 
 static int image_of(const struct reader *reader, uint64_t index, struct npy_image *image)
 {
@@ -34,7 +34,7 @@ int reader_init(struct reader *reader, struct content *content, enum npy_view vi
     if (rc != 0)
         return rc;
     rc = npy_image_init(&reader->first, tensor, view);
-    reader->decodes = reader->first.body != tensor && tensor->data && !content->entry.shared;
+    reader->seekable = tensor->data && !content->entry.shared;
     npyfs_tensor_release(tensor);
     return rc;
 }
@@ -84,26 +84,12 @@ int reader_copy(const struct reader *reader, uint64_t offset, void *buffer, size
     return rc;
 }
 
-/*
- * A store's file can be verified before a reply from its mapping, but not after. So the end of an
- * array is always copied, which verifies last: whoever reads that far has seen no mix.
- */
-static bool may_point_into(const struct npy_image *image, uint64_t offset, size_t size)
-{
-    const npyfs_tensor *body = image->body;
-    if (size == 0 || !range_fits(offset, size, image->size) || !body->data || body->strides)
-        return false;
-    if (tensor_memory(body))
-        return true;
-    return body->input && size >= SMALLEST_MAPPED_READ && offset + size < image->size &&
-           input_verify(body->input) == 0;
-}
-
 int reader_point(const struct reader *reader, uint64_t offset, size_t size, void *scratch,
                  struct iovec out_parts[2])
 {
     const struct npy_image *image = &reader->first;
-    if (!may_point_into(image, offset, size)) {
+    /* A store's bytes are copied, because only after that can its file be verified. */
+    if (size == 0 || !range_fits(offset, size, image->size) || !tensor_memory(image->body)) {
         out_parts[0] = (struct iovec){scratch, size};
         out_parts[1] = (struct iovec){scratch, 0};
         return reader_copy(reader, offset, scratch, size);
@@ -116,18 +102,19 @@ int reader_point(const struct reader *reader, uint64_t offset, size_t size, void
     return 0;
 }
 
-bool reader_prepare(const struct reader *reader, uint64_t offset, size_t size, void *scratch)
+size_t reader_prepare(const struct reader *reader, uint64_t offset, size_t size, void *scratch)
 {
     const struct npy_image *image = &reader->first;
-    if (size < SMALLEST_MAPPED_READ || offset < image->header.size || offset >= image->size)
-        return false;
-    if (reader->decodes)
-        return offset + size <= image->size && npy_image_read(image, offset, scratch, size) == 0;
-    if (!image->body->data || image->body->strides)
-        return false;
+    if (size < BULK_READ || offset < image->header.size || offset >= image->size)
+        return 0;
+    /* The last byte is left to the read that asks for it, since that judges a checksum. */
+    size = min_u64(size, image->size - offset - 1);
+    char *memory = tensor_memory(image->body);
+    if (!memory)
+        return reader->seekable && npy_image_read(image, offset, scratch, size) == 0 ? size : 0;
 
-    char *start = (char *)image->body->data + (offset - image->header.size);
+    char *start = memory + (offset - image->header.size);
     size_t skew = (uintptr_t)start % (size_t)getpagesize();
-    madvise(start - skew, skew + min_u64(size, image->size - offset), MADV_POPULATE_READ);
-    return false;
+    madvise(start - skew, skew + size, MADV_POPULATE_READ);
+    return 0;
 }

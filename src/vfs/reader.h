@@ -12,7 +12,7 @@ struct reader {
     struct content *content;
     enum npy_view view;
     uint64_t size;
-    bool decodes; /* its first array is widened, from bytes that stay and read in any order */
+    bool seekable; /* its first array stays as it is, and costs no more to read out of order */
     struct npy_image first; /* later arrays get an image for each read */
 };
 
@@ -29,14 +29,14 @@ int reader_locate(const struct reader *reader, uint64_t offset, uint64_t *out_in
 /* Copies any range within `size`. */
 int reader_copy(const struct reader *reader, uint64_t offset, void *buffer, size_t size);
 
-/* Points at a range within `size`, copying to `scratch` where it must. See deliver_fn. */
+/* Points at a range within `size`, copying to `scratch` where it must. */
 int reader_point(const struct reader *reader, uint64_t offset, size_t size, void *scratch,
                  struct iovec out_parts[2]);
 
 /*
  * Gets ready for a large read that is likely to come, while the client is busy with the last: maps
- * its pages, or decodes it into `scratch` and returns true.
+ * its pages, or copies its start into `scratch`. Returns how many bytes are there.
  */
-bool reader_prepare(const struct reader *reader, uint64_t offset, size_t size, void *scratch);
+size_t reader_prepare(const struct reader *reader, uint64_t offset, size_t size, void *scratch);
 
 #endif

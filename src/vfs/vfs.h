@@ -133,8 +133,6 @@ int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, in
 int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
                int flags, mode_t mode, struct node_info *out_info, struct opened *out_opened);
 
-/* Only the kernel may touch the parts, since a store's mapping faults once its file is cut short.
- */
 typedef void deliver_fn(void *context, const struct iovec *parts, int count);
 
 /* A thread's memory for replies. Between reads it may hold the bytes that are likely to be next. */
@@ -145,7 +143,8 @@ struct scratch {
     size_t size;
 };
 
-/* Delivers the bytes, unless it fails: from a mapping if possible, else from `size` of scratch. */
+/* Delivers the bytes, unless it fails: from an arena's mapping if possible, else from `size` of
+ * scratch. */
 int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size,
              struct scratch *scratch, deliver_fn *deliver, void *context);
 

@@ -285,3 +285,13 @@ def test_check_finds_a_flipped_bit_in_a_stored_member(cli, tmp_path):
     checked = cli("check", path, check=False)
     assert checked.returncode == 1
     assert "spoiled.npy: damaged: found CRC" in checked.stdout + checked.stderr
+
+
+def test_a_mount_finds_a_flipped_bit_in_a_stored_member(mount, tmp_path):
+    path = tmp_path / "a.npz"
+    np.savez(path, spoiled=noise(5 << 20))
+    patch(path, 3 << 20, b"\xff")
+    mounted = mount(path)
+    with pytest.raises((OSError, ValueError)):
+        np.load(mounted / "spoiled.npy")
+    assert "found CRC" in mounted.errors()

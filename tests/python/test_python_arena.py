@@ -355,6 +355,13 @@ def test_memory_stays_level_over_ten_thousand_publishes(arena):
     assert private_kib < 512 and shared_kib < 512 and descriptors == 0, said
 
 
+def test_no_arena_is_made_inside_a_mount(mount):
+    mounted = mount()
+    with pytest.raises(ValueError, match="inside a mount"):
+        npyfs.Arena(mounted / "sub")
+    assert list(mounted.path.iterdir()) == []
+
+
 def test_a_mount_point_is_its_arena(mount):
     mounted = mount()
     with npyfs.Arena(mounted) as arena:
