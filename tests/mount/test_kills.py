@@ -1,10 +1,13 @@
 """Processes die at random moments: what was acknowledged is whole, and the space comes back."""
 
 import contextlib
+import errno
+import fcntl
 import os
 import random
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -12,7 +15,7 @@ import pytest
 from support import SOAK
 from support.arrays import npy, stamp_of, stamped
 from support.clients import Board, load, load_mapped, save
-from support.files import opened, read, used, write
+from support.files import opened, read, refusal, used, write
 from support.mounts import eventually
 from support.processes import Peer, PeerDied
 
@@ -132,3 +135,17 @@ def test_stopped_idle_daemon_does_not_hold_up_the_job(mnt, old, arena, peer):
         arena["x"] = stamped(stamp)
     mnt.process.send_signal(signal.SIGCONT)
     assert load(mnt / "x.npy") == 49
+
+
+def test_held_writer_lock_times_a_save_out_and_lets_reads_pass(mnt, old, arena_path):
+    """The lock is taken as npyfs(5) describes it, and kept as a stopped writer would keep it."""
+    with opened(arena_path / "leases", os.O_RDWR) as leases, ThreadPoolExecutor() as pool:
+        fcntl.lockf(leases, fcntl.LOCK_EX, 1, 1024)
+        saving = pool.submit(write, mnt / "x.npy", npy(stamped(1)))
+        reads = 0
+        while not wait([saving], timeout=0.5).done:
+            assert read(mnt / "x.npy") == old
+            reads += 1
+        assert saving.exception().errno == errno.ETIMEDOUT and reads > 1
+    assert "stopped" in refusal(mnt, "x.npy")
+    assert read(mnt / "x.npy") == old
