@@ -153,7 +153,7 @@ TARGETS = {
     save_over: 0.5,
     save_cold: 1.3,
     load_first: 1.6,
-    load_second: None,
+    load_second: 1.0,
     load_again: 1.0,
     sum_mapped: 1.0,
     copy_out: 1.3,

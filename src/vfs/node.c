@@ -162,7 +162,7 @@ static blksize_t block_size(const struct node *node, uint64_t size)
 {
     if (node->kind == NODE_DRAFT)
         return 64 * KIB;
-    return size >= 64 * MIB ? MIB : size >= 16 * MIB ? 256 * KIB : 4 * KIB;
+    return (blksize_t)(size >= 64 * MIB ? MIB : size >= 16 * MIB ? 256 * KIB : 4 * KIB);
 }
 
 /*

@@ -263,7 +263,8 @@ START_TEST(a_draft_is_a_plain_file_however_it_is_written)
         kept = kept < 128 ? 0 : kept;
         assert_ok(vfs_truncate(vfs, &me, NULL, handle, kept));
         assert_ok(vfs_truncate(vfs, &me, NULL, handle, goal.size));
-        char *plain = calloc(1, goal.size + 1);
+        ck_assert_ptr_nonnull(goal.data);
+        char *plain = calloc(1, goal.size);
         if (model.data)
             memcpy(plain, model.data, kept);
 
