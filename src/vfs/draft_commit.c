@@ -220,7 +220,8 @@ static void rebase(struct draft *draft, const struct change *change)
 
 int draft_commit(struct draft *draft, struct change *change, bool overwrite)
 {
-    bool appends = draft->saved_size > 0 && change->expected_stamp != 0;
+    bool appends =
+        draft->saved_size > 0 && draft->saved_size < draft->size && change->expected_stamp != 0;
     int rc = 0;
     if (draft->patching && draft->base_count + draft->piece_count == 1)
         return commit_patch(draft, change);

@@ -37,7 +37,7 @@ static int stick(struct vfs *vfs, struct handle *handle, int rc)
     return rc;
 }
 
-static void note_size(struct vfs *vfs, struct edit *edit)
+static void note_size(struct vfs *vfs, struct edit *edit, bool dirty)
 {
     const struct draft *draft = &edit->draft;
     struct entry *entry = &edit->node->entry;
@@ -45,7 +45,7 @@ static void note_size(struct vfs *vfs, struct edit *edit)
     entry->size[draft->view] = draft->size;
     entry->ctime_ns = entry->attributes.mtime_ns = clock_now(CLOCK_REALTIME);
     edit->set &= ~(unsigned)SET_MTIME;
-    edit->dirty = draft->size != draft->saved_size;
+    edit->dirty = dirty;
     if (draft->size == 0)
         edit->stamp = 0;
     vfs_unlock(vfs);
@@ -64,7 +64,7 @@ static int note_change(struct vfs *vfs, struct handle *handle, uint64_t old_size
     if (rc < 0)
         return stick(vfs, handle, rc);
     edit->complained = false;
-    note_size(vfs, edit);
+    note_size(vfs, edit, edit->draft.size > 0);
     return 0;
 }
 
@@ -276,7 +276,7 @@ static void remove_stump(struct vfs *vfs, struct handle *handle)
     if (draft_truncate(&edit->draft, edit->extended_from) < 0)
         return;
     handle->refusal = 0;
-    note_size(vfs, edit);
+    note_size(vfs, edit, edit->draft.size != edit->draft.saved_size);
     vfs_lock(vfs);
     edit->refused = false;
     vfs_unlock(vfs);

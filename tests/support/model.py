@@ -160,7 +160,6 @@ class Model:
             return False
         decided(handle in draft.writers)
         if self.is_stale(draft):
-            decided(draft.data != draft.base.data)  # Changes that cancel out may count as none.
             refuse(errno.ESTALE)
         return True
 

@@ -229,6 +229,19 @@ START_TEST(a_renamed_draft_replaces_its_target_when_it_commits)
 }
 END_TEST
 
+START_TEST(changes_that_cancel_out_still_commit)
+{
+    struct handle *handle = open_file(&me, "x.npy", O_WRONLY | O_CREAT | O_TRUNC);
+    assert_ok(write_at(handle, 0, npy(2, 2, 1)));
+    assert_ok(vfs_flush(vfs, &me, handle));
+    assert_ok(write_at(handle, 130, npy(9, 9, 2)));
+    assert_ok(vfs_truncate(vfs, &me, NULL, handle, 130));
+    save("x.npy", 1, 3);
+    assert_ok(close_file(&me, handle));
+    assert_holds(&other, "x.npy", npy(2, 2, 1));
+}
+END_TEST
+
 START_TEST(one_handle_appends_many_arrays)
 {
     struct text all = {0};
@@ -400,6 +413,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, a_bare_header_waits_and_its_gaps_become_zeros);
     tcase_add_test(tests, partial_updates_share_a_draft_until_it_is_stale);
     tcase_add_test(tests, a_renamed_draft_replaces_its_target_when_it_commits);
+    tcase_add_test(tests, changes_that_cancel_out_still_commit);
     tcase_add_test(tests, one_handle_appends_many_arrays);
     tcase_add_loop_test(tests, a_draft_is_a_plain_file_however_it_is_written, 0, 30);
     tcase_add_test(tests, a_mapped_page_stores_only_its_changes_in_a_shared_tensor);
