@@ -61,6 +61,9 @@ struct request {
     const struct attributes *attributes;
 };
 
+/* Opens whatever a name means to the caller now. The handle is in no list. */
+int open_name(struct vfs *vfs, const struct request *request, struct handle **out_handle);
+
 /* Opens a new or an existing draft for writing, and fills in the handle's node and edit. */
 int edit_open(struct vfs *vfs, const struct request *request, struct handle *handle);
 

@@ -27,10 +27,12 @@ struct handle {
     /* Of the journal. */
     uint64_t origin;
 
-    /* While it is parked: whose open it was, and of which node. */
+    /* While it is parked: whose open it was, of which node, and the lookups that it has met. */
     pid_t thread;
     struct node *asked;
     int64_t parked_ns;
+    unsigned lookups;
+    uint64_t missed; /* with no node: the hash of the leaf that the last of them did not find */
 };
 
 /* With no node yet. */

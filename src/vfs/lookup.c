@@ -87,19 +87,40 @@ static int look_up_snapshot(struct vfs *vfs, struct node *parent, const char *le
     return give(vfs, parent, leaf, NODE_SNAPSHOT, &entry, parent->view, 0, out_info);
 }
 
-/* Gives the node that this thread alone is to see, if there is one. */
+/* Gives the draft that this thread is to see, if there is one. */
 static bool give_own(struct vfs *vfs, pid_t thread, struct node *parent, const char *leaf,
                      bool exists, struct node_info *out_info)
 {
     vfs_lock(vfs);
-    struct node *node = parking_node_locked(vfs, thread, parent, leaf);
-    struct edit *edit = node ? NULL : edit_seen_locked(vfs, thread, parent, leaf, exists);
+    struct edit *edit = edit_seen_locked(vfs, thread, parent, leaf, exists);
     if (edit)
-        node = edit->node;
-    if (node)
-        node_describe(node_retain(node), out_info);
+        node_describe(node_retain(edit->node), out_info);
     vfs_unlock(vfs);
-    return node;
+    return edit;
+}
+
+static int look_up_name(struct vfs *vfs, const struct caller *caller, struct node *parent,
+                        const char *leaf, bool reopening, struct node_info *out_info)
+{
+    struct site site;
+    struct entry entry;
+    int rc = site_init(&site, vfs, parent, leaf);
+    if (rc == 0)
+        rc = provider_stat(site.provider, site.path.data, &entry);
+    site_deinit(&site);
+    if (reopening && (rc == -ENOENT || (rc == 0 && !entry.folder))) {
+        int renewed = parking_renew(vfs, caller, parent, leaf, out_info);
+        if (renewed == 0)
+            return 0;
+        rc = renewed == -ENOENT ? renewed : rc;
+    }
+    if ((rc == 0 || rc == -ENOENT) &&
+        give_own(vfs, caller->thread, parent, leaf, rc == 0, out_info))
+        return 0;
+    if (rc != 0)
+        return rc == -EIO ? refuse(vfs, parent, leaf, rc) : rc;
+    return lookup_give(vfs, parent, leaf, &entry, site.view,
+                       entry.read_only ? STORE_NAME_SECONDS : 0, out_info);
 }
 
 int vfs_lookup(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
@@ -111,22 +132,11 @@ int vfs_lookup(struct vfs *vfs, const struct caller *caller, struct node *parent
     if (parent->kind == NODE_SNAPSHOTS)
         return look_up_snapshot(vfs, parent, leaf, out_info);
 
-    edits_await(vfs, parent, leaf);
-    if (give_own(vfs, caller->thread, parent, leaf, true, out_info))
+    enum parked parked = parking_look(vfs, caller->thread, parent, leaf, out_info);
+    if (parked == PARKED_HERE)
         return 0;
-
-    struct site site;
-    struct entry entry;
-    int rc = site_init(&site, vfs, parent, leaf);
-    if (rc == 0)
-        rc = provider_stat(site.provider, site.path.data, &entry);
-    if (rc == 0)
-        rc = lookup_give(vfs, parent, leaf, &entry, site.view,
-                         entry.read_only ? STORE_NAME_SECONDS : 0, out_info);
-    else if (rc == -ENOENT && give_own(vfs, caller->thread, parent, leaf, false, out_info))
-        rc = 0;
-    site_deinit(&site);
-    return rc == -EIO ? refuse(vfs, parent, leaf, rc) : rc;
+    edits_await(vfs, parent, leaf);
+    return look_up_name(vfs, caller, parent, leaf, parked == PARKED_ELSEWHERE, out_info);
 }
 
 void vfs_forget(struct vfs *vfs, struct node *node, uint64_t count)

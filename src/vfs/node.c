@@ -76,7 +76,6 @@ struct node *node_retain(struct node *node)
 static void destroy(struct vfs *vfs, struct node *node)
 {
     table_remove(&vfs->nodes, &node->link);
-    leaf_release(node->former_leaf);
     leaf_release(node->leaf);
     free(node);
 }
@@ -86,7 +85,6 @@ void node_release(struct vfs *vfs, struct node *node, uint64_t count)
     /* The root lives as long as the vfs. */
     if (!node || !node->parent || (node->refs -= count) > 0)
         return;
-    node_release(vfs, node->former_parent, 1);
     node_release(vfs, node->parent, 1);
     destroy(vfs, node);
 }
@@ -109,28 +107,16 @@ struct node *node_next(struct vfs *vfs, const struct node *parent, const char *l
     return NULL;
 }
 
-bool node_had_name(const struct node *node, const struct node *parent, const char *leaf)
-{
-    return node->former_parent == parent && strcmp(node->former_leaf->text, leaf) == 0;
-}
-
 void node_move(struct vfs *vfs, struct node *node, struct node *parent, struct leaf *leaf)
 {
-    struct node *dropped_parent = node->parent;
-    struct leaf *dropped_leaf = node->leaf;
-    if (!node_is_folder(node)) {
-        dropped_parent = node->former_parent;
-        dropped_leaf = node->former_leaf;
-        node->former_parent = node->parent;
-        node->former_leaf = node->leaf;
-    }
+    struct node *old_parent = node->parent;
     table_remove(&vfs->nodes, &node->link);
     leaf->refs++;
+    leaf_release(node->leaf);
     node->leaf = leaf;
     node->parent = node_retain(parent);
     (void)table_insert(&vfs->nodes, &node->link, hash_name(parent, leaf->text));
-    leaf_release(dropped_leaf);
-    node_release(vfs, dropped_parent, 1);
+    node_release(vfs, old_parent, 1);
 }
 
 uint64_t node_child_number(uint64_t parent_number, const char *leaf)

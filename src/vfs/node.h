@@ -26,9 +26,6 @@ struct node {
     struct table_link link;
     struct node *parent;
     struct leaf *leaf;
-    /* A file's name before its last rename: an open that is under way may have come by that. */
-    struct node *former_parent;
-    struct leaf *former_leaf;
     uint64_t refs; /* the kernel's, its children's and ours */
 
     /* These two need no lock. The only change is from a draft that nobody holds to a version. */
@@ -65,7 +62,6 @@ struct node *node_retain(struct node *node);
 void node_release(struct vfs *vfs, struct node *node, uint64_t count);
 
 bool node_has_name(const struct node *node, const struct node *parent, const char *leaf);
-bool node_had_name(const struct node *node, const struct node *parent, const char *leaf);
 
 /* Every node of a name in turn, from a NULL `previous` on. */
 struct node *node_next(struct vfs *vfs, const struct node *parent, const char *leaf,

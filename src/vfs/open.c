@@ -61,7 +61,7 @@ static int open_for_reading(struct vfs *vfs, const struct request *request, stru
     return rc == -EIO ? refuse(vfs, request->parent, request->leaf, rc) : rc;
 }
 
-static int open_name(struct vfs *vfs, const struct request *request, struct handle **out_handle)
+int open_name(struct vfs *vfs, const struct request *request, struct handle **out_handle)
 {
     int rc = handle_new(request->caller, request->flags, out_handle);
     if (rc == 0)
@@ -188,6 +188,8 @@ int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, in
 int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
                int flags, mode_t mode, struct node_info *out_info, struct opened *out_opened)
 {
+    if (caller->thread != 0)
+        handle_abandon(vfs, parking_take(vfs, caller->thread, NULL, 0));
     struct attributes attributes = attributes_for_new(vfs, caller, parent, mode, false);
     struct request request = {caller, parent, leaf, flags | O_CREAT, &attributes};
     struct handle *handle;

@@ -4,7 +4,8 @@
  * The kernel opens a node, but which node is right depends on the flags, which a lookup does not
  * carry. So an open is carried out on the name. If that leads to another node, the handle is parked
  * and the answer is ESTALE. The kernel then repeats the lookup and the open, and as the handle
- * exists already, no commit in between can spoil this second and last attempt.
+ * exists already, no commit in between can spoil this second and last attempt. Where a rename has
+ * left the handle under another name, the lookup itself opens again, with the flags that it knows.
  */
 #ifndef VFS_PARKING_H
 #define VFS_PARKING_H
@@ -13,9 +14,18 @@
 
 void parking_add(struct vfs *vfs, struct handle *handle, struct node *asked);
 
-/* The node that a thread's lookup must give, so that it gets its handle; or NULL. */
-struct node *parking_node_locked(struct vfs *vfs, pid_t thread, const struct node *parent,
-                                 const char *leaf);
+/* Gives the node of the thread's handle if that still fits the name, which it says. */
+enum parked {
+    PARKED_NOTHING,
+    PARKED_HERE,
+    PARKED_ELSEWHERE
+};
+enum parked parking_look(struct vfs *vfs, pid_t thread, const struct node *parent, const char *leaf,
+                         struct node_info *out_info);
+
+/* Trades the caller's handle for one of this name, which is no folder, and gives its node. */
+int parking_renew(struct vfs *vfs, const struct caller *caller, struct node *parent,
+                  const char *leaf, struct node_info *out_info);
 
 /* A thread's handle, or NULL. Threads that we cannot tell apart get only one that fits this open.
  */

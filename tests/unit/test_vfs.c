@@ -152,6 +152,28 @@ START_TEST(commits_between_lookups_and_opens_fail_no_open)
 }
 END_TEST
 
+START_TEST(renames_between_lookups_and_opens_fail_no_open)
+{
+    struct node *root = vfs_root(vfs);
+    struct node_info info;
+    struct opened opened;
+    save("x.npy", 1, 1);
+    assert_ok(vfs_lookup(vfs, &other, root, "x.npy", &info));
+    assert_ok(vfs_rename(vfs, &me, root, "x.npy", root, "y.npy", 0));
+    assert_ok(vfs_rename(vfs, &me, root, "y.npy", root, "z.npy", 0));
+    ck_assert_int_eq(vfs_open(vfs, &other, info.node, O_WRONLY | O_TRUNC, &opened), -ESTALE);
+    ck_assert_int_eq(vfs_lookup(vfs, &other, root, "x.npy", &info), -ENOENT);
+    save("x.npy", 2, 2);
+    assert_ok(vfs_lookup(vfs, &other, root, "x.npy", &info));
+    assert_ok(vfs_open(vfs, &other, info.node, O_WRONLY | O_TRUNC, &opened));
+
+    assert_ok(write_at(opened.handle, 0, npy(3, 3, 3)));
+    assert_ok(close_file(&other, opened.handle));
+    assert_holds(&me, "x.npy", npy(3, 3, 3));
+    assert_holds(&me, "z.npy", npy(1, 1, 1));
+}
+END_TEST
+
 START_TEST(a_refusal_sticks_and_keeps_the_tensor)
 {
     save("x.npy", 4, 1);
@@ -408,6 +430,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_reader_keeps_its_version);
     tcase_add_test(tests, commits_between_lookups_and_opens_fail_no_open);
+    tcase_add_test(tests, renames_between_lookups_and_opens_fail_no_open);
     tcase_add_test(tests, a_refusal_sticks_and_keeps_the_tensor);
     tcase_add_test(tests, a_cut_off_stream_fails_only_its_opener_and_does_not_stick);
     tcase_add_test(tests, a_bare_header_waits_and_its_gaps_become_zeros);
