@@ -8,8 +8,8 @@
 
 /*
  * No second attempt comes if its path fails on the way. So that the thread's later calls do not get
- * what was meant for it, a handle serves only as many lookups as a contended open makes, and is
- * renewed once it is no longer fresh.
+ * what was meant for it, a handle serves only as many lookups as a contended open makes, and a
+ * reader's is renewed once it is no longer fresh.
  */
 #define MOST_LOOKUPS 16
 #define FRESH_NS (2 * NS_PER_MS)
@@ -53,7 +53,8 @@ enum parked parking_look(struct vfs *vfs, pid_t thread, const struct node *paren
     for (; handle && parked == PARKED_NOTHING; handle = LIST_NEXT(handle, link)) {
         if (handle->thread != thread || handle->lookups >= MOST_LOOKUPS)
             continue;
-        bool fresh = thread == 0 || clock_now(CLOCK_MONOTONIC) - handle->parked_ns < FRESH_NS;
+        bool fresh = thread == 0 || handle->writer ||
+                     clock_now(CLOCK_MONOTONIC) - handle->parked_ns < FRESH_NS;
         if (fresh && handle->node && node_has_name(handle->node, parent, leaf)) {
             handle->lookups += thread != 0;
             node_describe(node_retain(handle->node), out_info);
@@ -73,6 +74,15 @@ int parking_renew(struct vfs *vfs, const struct caller *caller, struct node *par
     if (!handle)
         return -ESTALE;
     struct request request = {caller, parent, leaf, handle->flags, NULL};
+    /* A name that is only the caller's own draft exists, for all the caller knows. */
+    struct attributes attributes;
+    vfs_lock(vfs);
+    struct edit *own = edit_seen_locked(vfs, caller->thread, parent, leaf, false);
+    if (own) {
+        attributes = own->node->entry.attributes;
+        request.attributes = &attributes;
+    }
+    vfs_unlock(vfs);
     unsigned lookups = handle->lookups + 1;
     handle_abandon(vfs, handle);
 

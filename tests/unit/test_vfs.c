@@ -174,6 +174,22 @@ START_TEST(renames_between_lookups_and_opens_fail_no_open)
 }
 END_TEST
 
+START_TEST(a_slow_second_attempt_still_saves_over_its_own_new_name)
+{
+    struct node_info info;
+    struct opened opened;
+    open_file(&me, "x.npy", O_WRONLY | O_CREAT | O_TRUNC);
+    assert_ok(vfs_lookup(vfs, &me, vfs_root(vfs), "x.npy", &info));
+    ck_assert_int_eq(vfs_open(vfs, &me, info.node, O_WRONLY | O_TRUNC, &opened), -ESTALE);
+    usleep(20000);
+    assert_ok(vfs_lookup(vfs, &me, vfs_root(vfs), "x.npy", &info));
+    assert_ok(vfs_open(vfs, &me, info.node, O_WRONLY | O_TRUNC, &opened));
+    assert_ok(write_at(opened.handle, 0, npy(3, 3, 3)));
+    assert_ok(close_file(&me, opened.handle));
+    assert_holds(&other, "x.npy", npy(3, 3, 3));
+}
+END_TEST
+
 START_TEST(a_refusal_sticks_and_keeps_the_tensor)
 {
     save("x.npy", 4, 1);
@@ -431,6 +447,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, a_reader_keeps_its_version);
     tcase_add_test(tests, commits_between_lookups_and_opens_fail_no_open);
     tcase_add_test(tests, renames_between_lookups_and_opens_fail_no_open);
+    tcase_add_test(tests, a_slow_second_attempt_still_saves_over_its_own_new_name);
     tcase_add_test(tests, a_refusal_sticks_and_keeps_the_tensor);
     tcase_add_test(tests, a_cut_off_stream_fails_only_its_opener_and_does_not_stick);
     tcase_add_test(tests, a_bare_header_waits_and_its_gaps_become_zeros);
