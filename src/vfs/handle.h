@@ -32,7 +32,7 @@ struct handle {
     struct node *asked;
     int64_t parked_ns;
     unsigned lookups;
-    uint64_t missed; /* with no node: the hash of the leaf that the last of them did not find */
+    uint64_t missed; /* the hash of the leaf that the last of them did not find; else 0 */
 };
 
 /* With no node yet. */

@@ -59,7 +59,8 @@ enum parked parking_look(struct vfs *vfs, pid_t thread, const struct node *paren
             handle->lookups += thread != 0;
             node_describe(node_retain(handle->node), out_info);
             parked = PARKED_HERE;
-        } else if (thread != 0 && (handle->node || handle->missed == hash_leaf(leaf))) {
+        } else if (thread != 0 && (!handle->missed || handle->missed == hash_leaf(leaf))) {
+            handle->missed = 0; /* it may be a folder that is back, and then the walk goes on */
             parked = PARKED_ELSEWHERE;
         }
     }
@@ -88,10 +89,10 @@ int parking_renew(struct vfs *vfs, const struct caller *caller, struct node *par
 
     /* A missing name may be back by the next lookup of this open, so its flags stay known. */
     int rc = open_name(vfs, &request, &handle);
-    if (rc < 0 && (rc != -ENOENT || handle_new(caller, request.flags, &handle) < 0))
+    if (rc < 0 && handle_new(caller, request.flags, &handle) < 0)
         return rc;
     handle->lookups = lookups;
-    handle->missed = hash_leaf(leaf);
+    handle->missed = rc < 0 ? hash_leaf(leaf) : 0;
     vfs_lock(vfs);
     if (handle->node)
         node_describe(node_retain(handle->node), out_info);

@@ -190,6 +190,25 @@ START_TEST(a_slow_second_attempt_still_saves_over_its_own_new_name)
 }
 END_TEST
 
+START_TEST(a_folder_that_comes_back_during_the_second_attempt_fails_no_open)
+{
+    struct node *root = vfs_root(vfs);
+    struct node_info folder, info;
+    struct opened opened;
+    npyfs_array array = {"uint8", 0, NULL, NULL, (char[]){1}};
+    assert_ok(npyfs_arena_put(arena, "a/x", &array, NULL));
+    assert_ok(vfs_lookup(vfs, &other, root, "a", &folder));
+    assert_ok(vfs_lookup(vfs, &other, folder.node, "x.npy", &info));
+    ck_assert_int_eq(vfs_open(vfs, &other, info.node, O_WRONLY | O_TRUNC, &opened), -ESTALE);
+    assert_ok(vfs_rename(vfs, &me, root, "a", root, "b", 0));
+    ck_assert_int_eq(vfs_lookup(vfs, &other, root, "a", &folder), -ENOENT);
+    assert_ok(vfs_rename(vfs, &me, root, "b", root, "a", 0));
+    assert_ok(vfs_lookup(vfs, &other, root, "a", &folder));
+    assert_ok(vfs_lookup(vfs, &other, folder.node, "x.npy", &info));
+    assert_ok(vfs_open(vfs, &other, info.node, O_WRONLY | O_TRUNC, &opened));
+}
+END_TEST
+
 START_TEST(a_refusal_sticks_and_keeps_the_tensor)
 {
     save("x.npy", 4, 1);
@@ -448,6 +467,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, commits_between_lookups_and_opens_fail_no_open);
     tcase_add_test(tests, renames_between_lookups_and_opens_fail_no_open);
     tcase_add_test(tests, a_slow_second_attempt_still_saves_over_its_own_new_name);
+    tcase_add_test(tests, a_folder_that_comes_back_during_the_second_attempt_fails_no_open);
     tcase_add_test(tests, a_refusal_sticks_and_keeps_the_tensor);
     tcase_add_test(tests, a_cut_off_stream_fails_only_its_opener_and_does_not_stick);
     tcase_add_test(tests, a_bare_header_waits_and_its_gaps_become_zeros);
