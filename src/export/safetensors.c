@@ -4,7 +4,7 @@
 #include "base/util.h"
 #include "export/json.h"
 #include "export/writer.h"
-#include "provider/index.h"
+#include "index/index.h"
 #include "provider/name.h"
 
 #include <inttypes.h>

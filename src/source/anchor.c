@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "index/store.h"
 #include "provider/relay.h"
-#include "provider/store.h"
 #include "source/binding.h"
 
 #include <stdlib.h>

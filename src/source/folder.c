@@ -2,8 +2,8 @@
 #include "source/load.h"
 
 #include "base/util.h"
+#include "index/watch.h"
 #include "provider/name.h"
-#include "provider/watch.h"
 #include "stores/format.h"
 
 #include <dirent.h>

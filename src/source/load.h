@@ -2,7 +2,7 @@
 #ifndef SOURCE_LOAD_H
 #define SOURCE_LOAD_H
 
-#include "provider/index.h"
+#include "index/index.h"
 
 /* A file in any format, which its content tells. Anything else is named, with what to do. */
 int load_file(struct index *index, const char *path);

@@ -1,9 +1,9 @@
 /* From a path or a recipe to a provider. */
 #include "arena/arena.h"
+#include "index/store.h"
 #include "provider/join.h"
 #include "provider/name.h"
 #include "provider/overlay.h"
-#include "provider/store.h"
 #include "source/anchor.h"
 #include "source/binding.h"
 #include "source/load.h"

@@ -3,8 +3,8 @@
 #define STORES_DAMAGE_H
 
 #include "base/util.h"
+#include "index/index.h"
 #include "npy/describe.h"
-#include "provider/index.h"
 #include "stores/format.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #ifndef STORES_FORMAT_H
 #define STORES_FORMAT_H
 
-#include "provider/index.h"
+#include "index/index.h"
 
 /* How much of a file's start a probe sees, if the file has that much. */
 #define FORMAT_HEAD_SIZE 512

@@ -3,7 +3,7 @@
 #define STORES_GGUF_H
 
 #include "base/text.h"
-#include "provider/index.h"
+#include "index/index.h"
 
 /* Reads a file's index in order. Its first failure sticks, after which it gives zeros. */
 struct gguf_cursor {

@@ -2,7 +2,7 @@
 #include "vfs/edit.h"
 
 #include "base/clock.h"
-#include "provider/index.h"
+#include "index/index.h"
 #include "vfs/parking.h"
 
 #include <limits.h>

@@ -1,8 +1,8 @@
 #include "sources.h"
 
-#include "provider/index.h"
-#include "provider/store.h"
-#include "provider/watch.h"
+#include "index/index.h"
+#include "index/store.h"
+#include "index/watch.h"
 
 #include <fcntl.h>
 #include <pthread.h>

@@ -5,7 +5,7 @@
 #ifndef STORES_TORCH_ARCHIVE_H
 #define STORES_TORCH_ARCHIVE_H
 
-#include "provider/index.h"
+#include "index/index.h"
 #include "stores/zip/directory.h"
 
 /* The entry of data.pkl; NULL in any other kind of archive. */

@@ -2,7 +2,7 @@
 #ifndef STORES_TORCH_FOUND_H
 #define STORES_TORCH_FOUND_H
 
-#include "provider/index.h"
+#include "index/index.h"
 
 #include <stdlib.h>
 

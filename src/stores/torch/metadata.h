@@ -3,7 +3,7 @@
 #define STORES_TORCH_METADATA_H
 
 #include "base/text.h"
-#include "provider/index.h"
+#include "index/index.h"
 #include "stores/torch/value.h"
 
 #define METADATA_MAX_ENTRIES 1024

@@ -2,7 +2,7 @@
 #ifndef STORES_TORCH_WALK_H
 #define STORES_TORCH_WALK_H
 
-#include "provider/index.h"
+#include "index/index.h"
 #include "stores/torch/pickle.h"
 #include "stores/torch/storage.h"
 

@@ -2,7 +2,7 @@
 #ifndef STORES_ZIP_ARRAY_H
 #define STORES_ZIP_ARRAY_H
 
-#include "provider/index.h"
+#include "index/index.h"
 #include "stores/zip/member.h"
 
 /* The `extra` of its index item. */

@@ -2,7 +2,7 @@
 #ifndef STORES_ZIP_NPZ_H
 #define STORES_ZIP_NPZ_H
 
-#include "provider/index.h"
+#include "index/index.h"
 #include "stores/zip/directory.h"
 
 int npz_load(struct index *index, const struct zip *zip);

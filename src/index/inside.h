@@ -1,10 +1,10 @@
 /* An index as it lies in memory: index.c fills it, and index_provider.c serves it. */
-#ifndef PROVIDER_INDEX_INSIDE_H
-#define PROVIDER_INDEX_INSIDE_H
+#ifndef INDEX_INSIDE_H
+#define INDEX_INSIDE_H
 
-#include "provider/index.h"
+#include "index/index.h"
+#include "index/watch.h"
 #include "provider/tree.h"
-#include "provider/watch.h"
 
 /* A layout, kept once for all the tensors that have it, in a fraction of its usual room. */
 struct form {

@@ -1,4 +1,4 @@
-#include "provider/index_inside.h"
+#include "index/inside.h"
 
 #include "base/grow.h"
 #include "base/util.h"

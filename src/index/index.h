@@ -1,6 +1,6 @@
 /* The index of a store: every format fills one, and one provider serves them all. */
-#ifndef PROVIDER_INDEX_H
-#define PROVIDER_INDEX_H
+#ifndef INDEX_INDEX_H
+#define INDEX_INDEX_H
 
 #include "base/error.h"
 #include "provider/provider.h"

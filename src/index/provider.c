@@ -1,6 +1,6 @@
 /* A filled index as a provider. Nothing in it changes any more, so it needs no lock. */
 #include "base/util.h"
-#include "provider/index_inside.h"
+#include "index/inside.h"
 #include "provider/name.h"
 
 #include <jansson.h>

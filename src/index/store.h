@@ -5,10 +5,10 @@
  * Content that is open keeps its file. While a replacement does not load, the old index stays:
  * tensors whose bytes are intact still open, and the others give -EIO with the reason.
  */
-#ifndef PROVIDER_STORE_H
-#define PROVIDER_STORE_H
+#ifndef INDEX_STORE_H
+#define INDEX_STORE_H
 
-#include "provider/index.h"
+#include "index/index.h"
 
 #define STORE_LOOK_INTERVAL_MS 250
 

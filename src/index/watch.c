@@ -1,4 +1,4 @@
-#include "provider/watch.h"
+#include "index/watch.h"
 
 #include "base/clock.h"
 #include "base/error.h"

@@ -1,6 +1,6 @@
 /* The paths that an index was read from, and what was at each of them then. */
-#ifndef PROVIDER_WATCH_H
-#define PROVIDER_WATCH_H
+#ifndef INDEX_WATCH_H
+#define INDEX_WATCH_H
 
 #include "base/file.h"
 #include "base/table.h"

@@ -1,9 +1,9 @@
-#include "provider/store.h"
+#include "index/store.h"
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "index/watch.h"
 #include "provider/relay.h"
-#include "provider/watch.h"
 
 #include <limits.h>
 #include <stdio.h>
