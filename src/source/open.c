@@ -1,9 +1,9 @@
 /* From a path or a recipe to a provider. */
 #include "arena/arena.h"
+#include "compose/join.h"
+#include "compose/overlay.h"
 #include "index/store.h"
-#include "provider/join.h"
 #include "provider/name.h"
-#include "provider/overlay.h"
 #include "source/anchor.h"
 #include "source/binding.h"
 #include "source/load.h"

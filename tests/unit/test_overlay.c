@@ -1,7 +1,7 @@
 #include "sources.h"
 
 #include "arena/arena.h"
-#include "provider/overlay.h"
+#include "compose/overlay.h"
 #include "source/recipe.h"
 
 #include <inttypes.h>

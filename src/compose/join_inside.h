@@ -1,9 +1,9 @@
 /* What join.c, join_list.c and join_write.c share. */
-#ifndef PROVIDER_JOIN_INSIDE_H
-#define PROVIDER_JOIN_INSIDE_H
+#ifndef COMPOSE_JOIN_INSIDE_H
+#define COMPOSE_JOIN_INSIDE_H
 
 #include "base/util.h"
-#include "provider/join.h"
+#include "compose/join.h"
 
 struct join {
     npyfs_provider provider;

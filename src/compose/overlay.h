@@ -12,8 +12,8 @@
  * - A file is copied up as a link: a file with the tag OVERLAY_TAG_LINK, whose one array holds the
  *   bytes of its path in the store. Every other entry has the tag 0.
  */
-#ifndef PROVIDER_OVERLAY_H
-#define PROVIDER_OVERLAY_H
+#ifndef COMPOSE_OVERLAY_H
+#define COMPOSE_OVERLAY_H
 
 #include "provider/provider.h"
 

@@ -1,9 +1,9 @@
 /* What overlay.c, overlay_list.c and overlay_commit.c share. */
-#ifndef PROVIDER_OVERLAY_INSIDE_H
-#define PROVIDER_OVERLAY_INSIDE_H
+#ifndef COMPOSE_OVERLAY_INSIDE_H
+#define COMPOSE_OVERLAY_INSIDE_H
 
 #include "base/util.h"
-#include "provider/overlay.h"
+#include "compose/overlay.h"
 
 /* Set in the stamps of the store's files, to keep them apart from the arena's. */
 #define OVERLAY_STORE_STAMP (UINT64_C(1) << 63)

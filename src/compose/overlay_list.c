@@ -1,7 +1,7 @@
 /* Listings of an overlay: the store's entries in their order, then those that are new. */
 #include "base/grow.h"
+#include "compose/overlay_inside.h"
 #include "provider/name.h"
-#include "provider/overlay_inside.h"
 #include "provider/tree.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Listings of a join, and the search for files that two members have. */
-#include "provider/join_inside.h"
+#include "compose/join_inside.h"
 #include "provider/name.h"
 #include "provider/tree.h"
 

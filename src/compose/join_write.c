@@ -1,5 +1,5 @@
 /* Changes to a join: each goes to the member that it belongs to. */
-#include "provider/join_inside.h"
+#include "compose/join_inside.h"
 #include "provider/name.h"
 
 #include <stdlib.h>

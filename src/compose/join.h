@@ -4,8 +4,8 @@
  * writable member among the deepest; with none, it is -EROFS. A commit stays within one provider,
  * or is -EXDEV. A snapshot holds the members that have snapshots.
  */
-#ifndef PROVIDER_JOIN_H
-#define PROVIDER_JOIN_H
+#ifndef COMPOSE_JOIN_H
+#define COMPOSE_JOIN_H
 
 #include "provider/provider.h"
 

@@ -4,8 +4,8 @@
  * one entry the later fails, and plans again.
  */
 #include "base/grow.h"
+#include "compose/overlay_inside.h"
 #include "provider/name.h"
-#include "provider/overlay_inside.h"
 #include "provider/tree.h"
 #include "tensor/convert.h"
 #include "tensor/widen.h"

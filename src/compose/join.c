@@ -1,4 +1,4 @@
-#include "provider/join_inside.h"
+#include "compose/join_inside.h"
 
 #include "base/clock.h"
 #include "provider/name.h"

@@ -1,4 +1,4 @@
-#include "provider/overlay_inside.h"
+#include "compose/overlay_inside.h"
 
 #include "provider/name.h"
 
