@@ -1,7 +1,7 @@
 /* Picks the command. Whatever names none is a mount. */
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/mount_options.h"
+#include "cli/mount/options.h"
 #include "cli/nearest.h"
 #include "cli/print.h"
 

@@ -1,6 +1,6 @@
 /* npyfs unmount: takes a mount away, and waits until its daemon has finished. */
 #include "cli/command.h"
-#include "cli/mount_point.h"
+#include "cli/mount/point.h"
 
 #include <getopt.h>
 #include <spawn.h>

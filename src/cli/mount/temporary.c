@@ -1,4 +1,4 @@
-#include "cli/mount_temporary.h"
+#include "cli/mount/temporary.h"
 
 #include "arena/arena.h"
 

@@ -1,9 +1,9 @@
 /* npyfs mount: opens the sources, mounts, goes to the background and serves. */
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/mount_plan.h"
-#include "cli/mount_point.h"
-#include "cli/mount_temporary.h"
+#include "cli/mount/plan.h"
+#include "cli/mount/point.h"
+#include "cli/mount/temporary.h"
 #include "fuse/server.h"
 #include "provider/name.h"
 

@@ -2,7 +2,7 @@
 #ifndef CLI_MOUNT_PLAN_H
 #define CLI_MOUNT_PLAN_H
 
-#include "cli/mount_options.h"
+#include "cli/mount/options.h"
 #include "source/recipe.h"
 
 /* The recipe has no source at all where the mount is to be a temporary arena. */

@@ -1,4 +1,4 @@
-#include "cli/mount_plan.h"
+#include "cli/mount/plan.h"
 
 #include "arena/arena.h"
 #include "provider/name.h"

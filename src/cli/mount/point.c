@@ -1,4 +1,4 @@
-#include "cli/mount_point.h"
+#include "cli/mount/point.h"
 
 #include "base/clock.h"
 #include "provider/name.h"

@@ -1,4 +1,4 @@
-#include "cli/mount_options.h"
+#include "cli/mount/options.h"
 
 #include "base/util.h"
 #include "cli/command.h"
