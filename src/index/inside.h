@@ -1,4 +1,4 @@
-/* An index as it lies in memory: index.c fills it, and index_provider.c serves it. */
+/* An index as it lies in memory: index.c fills it, and provider.c serves it. */
 #ifndef INDEX_INSIDE_H
 #define INDEX_INSIDE_H
 
