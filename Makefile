@@ -22,8 +22,8 @@ FUSE_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags fuse3))
 FUSE_LIBS = $(shell $(PKG_CONFIG) --libs fuse3)
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard $(1:%=src/%/*.c) $(1:%=src/%/*/*.c))))
-LIB_OBJECTS := $(call objects,base tensor npy provider index arena compose stores source)
-CORE_OBJECTS := $(LIB_OBJECTS) $(call objects,export vfs)
+LIB_OBJECTS := $(call objects,base tensor npy stats text provider index arena compose stores source)
+CORE_OBJECTS := $(LIB_OBJECTS) $(call objects,picture export view vfs)
 # WITHOUT_FUSE=1 builds a program that has every command but the mount.
 ifdef WITHOUT_FUSE
 PROGRAM_OBJECTS := $(filter-out %/mount.o,$(call objects,cli))
