@@ -5,6 +5,7 @@ What a target has found so far, and any input that made it fail, stays beside it
 """
 
 import argparse
+import importlib
 import os
 import re
 import subprocess
@@ -12,16 +13,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-import seeds
-
 # No input is larger than 64 KiB, so each of these is far above what linear cost allows.
 CAPS = ["-max_len=65536", "-timeout=10", "-rss_limit_mb=1024", "-malloc_limit_mb=256"]
+
+
+def seeds_of(name):
+    """The seeds of a target come from seeds_NAME() in one of the seeds*.py files."""
+    for path in sorted(Path(__file__).parent.glob("seeds*.py")):
+        if generate := getattr(importlib.import_module(path.stem), f"seeds_{name}", None):
+            return generate()
+    return []
 
 
 def write_seeds(name, folder):
     folder.mkdir(exist_ok=True)
     count = 0
-    for count, seed in enumerate(getattr(seeds, f"seeds_{name}")(), 1):
+    for count, seed in enumerate(seeds_of(name), 1):
         (folder / f"seed-{count}").write_bytes(seed)
     if count == 0:
         sys.exit(f"{name}: no seeds")
