@@ -1,14 +1,10 @@
 """Runs benchmarks, and prints each one's median ratio to its peer with the spread."""
 
 import fnmatch
+import importlib
 import statistics
 import sys
-
-import bounds
-import files
-import live
-
-import stores
+from pathlib import Path
 
 TMPFS = "/dev/shm"
 
@@ -32,8 +28,16 @@ def report(benchmark, target):
     )
 
 
+def all_targets():
+    """Each module of this folder gives its benchmarks, with their targets, as TARGETS."""
+    targets = {}
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        targets |= getattr(importlib.import_module(path.stem), "TARGETS", {})
+    return targets
+
+
 def main(patterns):
-    targets = files.TARGETS | stores.TARGETS | live.TARGETS | bounds.TARGETS
+    targets = all_targets()
     chosen = [
         benchmark
         for benchmark in targets
