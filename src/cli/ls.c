@@ -10,7 +10,8 @@
 #include <unistd.h>
 
 static const struct syntax syntax = {
-    .flags = FLAG_JSON,
+    .options = {{.name = "json"}},
+    .reads_source = true,
     .operands = {"SOURCE"},
     .help =
         "Usage: npyfs ls [--json] SOURCE\n"
@@ -107,7 +108,7 @@ int command_ls(int argc, char **argv)
     struct selection selection;
     int rc = selection_open(&selection, arguments.operands[0]);
     if (rc == 0)
-        rc = arguments.flags & FLAG_JSON ? print_json(&selection) : print_table(&selection);
+        rc = arguments_has(&arguments, "json") ? print_json(&selection) : print_table(&selection);
     int status = conclude(rc);
     selection_close(&selection);
     return status;

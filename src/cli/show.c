@@ -13,7 +13,8 @@
 #define TABLE_DIGITS 4
 
 static const struct syntax syntax = {
-    .flags = FLAG_JSON,
+    .options = {{.name = "json"}},
+    .reads_source = true,
     .operands = {"SOURCE"},
     .open_ended = true,
     .help = "Usage: npyfs show [--json] SOURCE [NAME...]\n"
@@ -169,7 +170,7 @@ int command_show(int argc, char **argv)
     if (!arguments_parse(&arguments, &syntax, argc, argv))
         return arguments.status;
 
-    bool json = arguments.flags & FLAG_JSON;
+    bool json = arguments_has(&arguments, "json");
     struct selection selection;
     int rc = selection_open(&selection, arguments.operands[0]);
     if (rc == 0)
