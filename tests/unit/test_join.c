@@ -94,7 +94,13 @@ END_TEST
 START_TEST(a_recipe_survives_being_text)
 {
     struct recipe_store stores[] = {{"", "/a\nstore=b"}, {"s=%0A", "/\xff"}};
-    struct recipe recipe = {"/arena", stores, 2, NULL, "snap", "x/y", true}, *back;
+    struct recipe recipe = {.arena = "/arena",
+                            .stores = stores,
+                            .store_count = 2,
+                            .snapshot = "snap",
+                            .folder = "x/y",
+                            .read_only = true};
+    struct recipe *back;
     char *text;
     assert_ok(recipe_encode(&recipe, &text));
     assert_ok(recipe_decode(text, &back));
