@@ -4,6 +4,7 @@
 #include "cli/grid.h"
 #include "cli/print.h"
 #include "cli/selection.h"
+#include "export/description.h"
 #include "export/json.h"
 
 #include <inttypes.h>

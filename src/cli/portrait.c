@@ -1,95 +1,17 @@
 #include "cli/portrait.h"
 
 #include "base/util.h"
-#include "cli/grid.h"
 #include "cli/print.h"
-#include "tensor/widen.h"
+#include "cli/progress.h"
+#include "export/corners.h"
+#include "stats/histogram.h"
 
 #include <float.h>
 #include <inttypes.h>
 #include <string.h>
 
-/* The most rows and columns that are shown at each end. */
-#define EDGE 3
 #define BAR_COLUMNS 36
 #define DIGITS 6
-
-/* The first and last few of some indices. A tensor's rows are all its axes but the last. */
-struct ends {
-    size_t count;
-    /* Some are left out, in the middle. */
-    bool gap;
-    uint64_t indices[2 * EDGE + 1];
-};
-
-static struct ends ends_of(uint64_t total, size_t edge)
-{
-    struct ends ends = {.gap = total > 2 * edge + 1};
-    ends.count = ends.gap ? 2 * edge : total;
-    for (size_t i = 0; i < ends.count; i++)
-        ends.indices[i] = i < edge ? i : total - ends.count + i;
-    return ends;
-}
-
-static uint64_t row_size(const struct layout *layout)
-{
-    return layout->rank > 0 ? (uint64_t)layout->shape[layout->rank - 1] : 1;
-}
-
-static bool has_corners(const struct layout *layout)
-{
-    return layout->items > 0 && (layout->dtype->block_items == 1 || dtype_widens(layout->dtype));
-}
-
-/* Splits an index over the first `rank` axes. */
-static void unravel(const struct layout *layout, size_t rank, bool fortran, uint64_t index,
-                    uint64_t *position)
-{
-    for (size_t i = 0; i < rank; i++) {
-        size_t axis = fortran ? i : rank - 1 - i;
-        position[axis] = index % (uint64_t)layout->shape[axis];
-        index /= (uint64_t)layout->shape[axis];
-    }
-}
-
-static void add_indices(struct text *text, const uint64_t *indices, size_t count, const char *more)
-{
-    text_add_string(text, "[");
-    for (size_t i = 0; i < count; i++)
-        text_add_format(text, "%s%" PRIu64, i > 0 ? ", " : "", indices[i]);
-    text_add_format(text, "%s]", more);
-}
-
-void text_add_position(struct text *text, const struct layout *layout, uint64_t index)
-{
-    uint64_t position[NPYFS_MAX_RANK];
-    unravel(layout, layout->rank, layout->fortran, index, position);
-    add_indices(text, position, layout->rank, "");
-}
-
-static void add_row_position(struct text *text, const struct layout *layout, uint64_t row,
-                             const char *more)
-{
-    uint64_t position[NPYFS_MAX_RANK];
-    size_t rank = layout->rank > 0 ? layout->rank - 1 : 0;
-    unravel(layout, rank, false, row, position);
-    add_indices(text, position, rank, more);
-}
-
-static int add_value(npyfs_tensor *tensor, uint64_t row, uint64_t column, bool json,
-                     struct text *text)
-{
-    const struct layout *layout = &tensor->layout;
-    if (layout->rank == 0 || !layout->fortran)
-        return values_add_element(tensor, row * row_size(layout) + column, json, text);
-
-    uint64_t position[NPYFS_MAX_RANK];
-    unravel(layout, layout->rank - 1, false, row, position);
-    uint64_t index = column;
-    for (size_t axis = layout->rank - 1; axis-- > 0;)
-        index = index * (uint64_t)layout->shape[axis] + position[axis];
-    return values_add_element(tensor, index, json, text);
-}
 
 static const char *ellipsis(void)
 {
@@ -103,7 +25,7 @@ static int add_corner_row(struct grid *grid, npyfs_tensor *tensor, const uint64_
     bool numeric = value_kind_of(tensor->layout.dtype) != VALUE_OTHER;
     struct text cell = {0};
     if (row && tensor->layout.rank > 1)
-        add_row_position(&cell, &tensor->layout, *row, ", :");
+        text_add_row_position(&cell, &tensor->layout, *row, ", :");
     grid_add_text(grid, STYLE_FAINT, &cell);
 
     int rc = 0;
@@ -111,7 +33,7 @@ static int add_corner_row(struct grid *grid, npyfs_tensor *tensor, const uint64_
         if (columns->gap && i == columns->count / 2)
             grid_add(grid, STYLE_FAINT, ellipsis());
         if (row)
-            rc = add_value(tensor, *row, columns->indices[i], false, &cell);
+            rc = text_add_corner(&cell, tensor, *row, columns->indices[i], false);
         else
             text_add_format(&cell, "%" PRIu64, columns->indices[i]);
         bool bad = numeric && cell.data && (strstr(cell.data, "nan") || strstr(cell.data, "inf"));
@@ -124,10 +46,10 @@ static int add_corner_row(struct grid *grid, npyfs_tensor *tensor, const uint64_
 static int add_corner_rows(struct grid *grid, npyfs_tensor *tensor, const struct ends *columns)
 {
     const struct layout *layout = &tensor->layout;
-    struct ends rows = ends_of(layout->items / row_size(layout), EDGE);
+    struct ends rows = corner_rows(layout);
     int rc = layout->rank > 0 ? add_corner_row(grid, tensor, NULL, columns) : 0;
     for (size_t i = 0; rc == 0 && i < rows.count; i++) {
-        for (size_t cell = 0; rows.gap && i == EDGE && grid->columns[cell]; cell++)
+        for (size_t cell = 0; rows.gap && i == CORNER_EDGE && grid->columns[cell]; cell++)
             grid_add(grid, STYLE_FAINT, cell == 0 ? ellipsis() : "");
         rc = add_corner_row(grid, tensor, &rows.indices[i], columns);
     }
@@ -137,8 +59,8 @@ static int add_corner_rows(struct grid *grid, npyfs_tensor *tensor, const struct
 /* With as many columns as the terminal has room for. */
 static int print_corners(npyfs_tensor *tensor)
 {
-    for (size_t edge = EDGE;; edge--) {
-        struct ends columns = ends_of(row_size(&tensor->layout), edge);
+    for (size_t edge = CORNER_EDGE;; edge--) {
+        struct ends columns = corner_columns(&tensor->layout, edge);
         char letters[] = "lrrrrrrr";
         letters[1 + columns.count + columns.gap] = '\0';
         struct grid grid = {.columns = letters};
@@ -228,6 +150,28 @@ static void add_remark(struct text *text, const struct layout *layout,
         text_add_string(text, "The figures are those of the magnitudes.\n");
 }
 
+void summary_add_cells(const struct summary *summary, int digits, struct grid *grid)
+{
+    const long double figures[] = {summary->min, summary->max, summary->mean, summary->std};
+    struct text cell = {0};
+    for (size_t i = 0; i < COUNT_OF(figures); i++) {
+        if (summary->finite_count > 0)
+            text_add_number(&cell, i < 2 ? summary->kind : VALUE_REAL, figures[i], digits);
+        else
+            text_add_string(&cell, "-");
+        grid_add_text(grid, summary->finite_count > 0 ? STYLE_PLAIN : STYLE_FAINT, &cell);
+    }
+    text_deinit(&cell);
+
+    const uint64_t counts[] = {summary->nan_count, summary->inf_count};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        struct number_text count =
+            grid->tabbed ? count_spell(counts[i]) : count_describe(counts[i]);
+        grid_add(grid, counts[i] > 0 ? STYLE_ALARM : STYLE_FAINT,
+                 summary->kind == VALUE_OTHER ? "-" : count.text);
+    }
+}
+
 static int print_figures(const struct layout *layout, const struct summary *summary)
 {
     struct grid grid = {.columns = "rrrrrr"};
@@ -246,7 +190,7 @@ static int print_figures(const struct layout *layout, const struct summary *summ
 int portrait_print(const char *name, npyfs_tensor *tensor, const struct summary *summary)
 {
     struct histogram histogram;
-    int rc = histogram_make(tensor, summary, &histogram);
+    int rc = histogram_make(tensor, summary, progress_add, &histogram);
     if (rc == 0)
         rc = print_title(name, &tensor->layout);
     if (rc == 0 && summary->kind != VALUE_OTHER && tensor->layout.items > 1)
@@ -256,48 +200,4 @@ int portrait_print(const char *name, npyfs_tensor *tensor, const struct summary 
     if (rc == 0 && histogram.bin_count > 1)
         rc = print_histogram(&histogram, summary->kind);
     return rc;
-}
-
-static int add_json_corners(npyfs_tensor *tensor, struct text *text)
-{
-    struct ends rows = {0}, columns = {0};
-    if (has_corners(&tensor->layout)) {
-        rows = ends_of(tensor->layout.items / row_size(&tensor->layout), EDGE);
-        columns = ends_of(row_size(&tensor->layout), EDGE);
-    }
-    text_add_string(text, "{\"rows\": [");
-    for (size_t i = 0; i < rows.count; i++) {
-        text_add_string(text, i > 0 ? ", " : "");
-        add_row_position(text, &tensor->layout, rows.indices[i], "");
-    }
-    text_add_string(text, "], \"columns\": ");
-    add_indices(text, columns.indices, columns.count, "");
-
-    text_add_string(text, ", \"values\": [");
-    int rc = 0;
-    for (size_t i = 0; i < rows.count; i++) {
-        text_add_string(text, i > 0 ? ", [" : "[");
-        for (size_t j = 0; rc == 0 && j < columns.count; j++) {
-            text_add_string(text, j > 0 ? ", " : "");
-            rc = add_value(tensor, rows.indices[i], columns.indices[j], true, text);
-        }
-        text_add_string(text, "]");
-    }
-    text_add_string(text, "]}");
-    return rc;
-}
-
-int portrait_add_json(npyfs_tensor *tensor, const struct summary *summary, struct text *text)
-{
-    struct histogram histogram;
-    int rc = histogram_make(tensor, summary, &histogram);
-    if (rc < 0)
-        return rc;
-    text_add_string(text, ",\n   \"histogram\": {\"edges\": [");
-    for (size_t i = 0; histogram.bin_count > 0 && i <= histogram.bin_count; i++)
-        text_add_format(text, "%s%.*g", i > 0 ? ", " : "", DBL_DECIMAL_DIG, histogram.edges[i]);
-    text_add_string(text, "], \"counts\": ");
-    add_indices(text, histogram.counts, histogram.bin_count, "");
-    text_add_string(text, "},\n   \"corners\": ");
-    return add_json_corners(tensor, text);
 }

@@ -1,11 +1,8 @@
 #include "cli/print.h"
 
 #include "cli/progress.h"
-#include "export/json.h"
 #include "provider/name.h"
-#include "stores/json.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -59,24 +56,4 @@ void text_add_name(struct text *text, const char *name)
 void text_add_counted(struct text *text, uint64_t count, const char *noun)
 {
     text_add_format(text, "%s %s%s", count_describe(count).text, noun, count == 1 ? "" : "s");
-}
-
-void text_add_json_string(struct text *text, const char *string)
-{
-    struct text bytes = {0};
-    name_to_bytes(string, &bytes);
-    text_add_json(text, bytes_to_json(bytes.data, bytes.size), JSON_ENSURE_ASCII);
-    text->failed |= bytes.failed;
-    text_deinit(&bytes);
-}
-
-void text_add_json_identity(struct text *text, const char *name, const struct layout *layout)
-{
-    text_add_string(text, "\"name\": ");
-    text_add_json_string(text, name);
-    text_add_string(text, ", \"dtype\": ");
-    text_add_json_string(text, dtype_label(layout->dtype));
-    text_add_string(text, ", \"shape\": ");
-    text_add_json_shape(text, layout);
-    text_add_format(text, ", \"bytes\": %" PRIu64, layout->bytes);
 }

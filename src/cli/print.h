@@ -3,7 +3,6 @@
 #define CLI_PRINT_H
 
 #include "cli/terminal.h"
-#include "tensor/layout.h"
 
 /* Writes the text and empties it. -EPIPE once the reader has left. */
 int print_text(struct text *text);
@@ -20,11 +19,5 @@ void text_add_name(struct text *text, const char *name);
 
 /* Adds "1 tensor" or "1,024 tensors". */
 void text_add_counted(struct text *text, uint64_t count, const char *noun);
-
-/* Adds a JSON string in ASCII. A name's NUL is restored; a byte that is not UTF-8 is U+FFFD. */
-void text_add_json_string(struct text *text, const char *string);
-
-/* Adds an object's members "name", "dtype", "shape" and "bytes". */
-void text_add_json_identity(struct text *text, const char *name, const struct layout *layout);
 
 #endif

@@ -6,8 +6,8 @@
 #include "cli/print.h"
 #include "cli/progress.h"
 #include "cli/selection.h"
+#include "export/description.h"
 
-#include <float.h>
 #include <unistd.h>
 
 #define TABLE_DIGITS 4
@@ -52,7 +52,7 @@ static int report_each(struct report *report, report_fn *add)
         struct summary summary = {0};
         rc = selection_load(selection, i, &tensor);
         if (rc == 0)
-            rc = summary_make(tensor, &summary);
+            rc = summary_make(tensor, progress_add, &summary);
         if (rc < 0)
             rc = error_prefix(rc, "cannot read %s", selection->names[i]);
         else
@@ -108,33 +108,14 @@ static int print_table(struct report *report)
     return rc < 0 ? rc : print_verdict(report);
 }
 
-static void add_json_figure(struct text *text, const char *key, bool known, enum value_kind kind,
-                            long double value)
-{
-    text_add_format(text, ", \"%s\": %s", key, known ? "" : "null");
-    if (known)
-        text_add_number(text, kind, value, DBL_DECIMAL_DIG);
-}
-
 static int add_json(struct report *report, size_t index, npyfs_tensor *tensor,
                     const struct summary *summary)
 {
     struct text *text = &report->text;
-    text_add_string(text, index > 0 ? ",\n  {" : "\n  {");
-    text_add_json_identity(text, report->selection->names[index], &tensor->layout);
-    bool finite = summary->finite_count > 0, numeric = summary->kind != VALUE_OTHER;
-    add_json_figure(text, "min", finite, summary->kind, summary->min);
-    add_json_figure(text, "max", finite, summary->kind, summary->max);
-    add_json_figure(text, "mean", finite, VALUE_REAL, summary->mean);
-    add_json_figure(text, "std", finite, VALUE_REAL, summary->std);
-    add_json_figure(text, "nan", numeric, VALUE_INTEGER, (long double)summary->nan_count);
-    add_json_figure(text, "inf", numeric, VALUE_INTEGER, (long double)summary->inf_count);
-    if (summary_is_bad(summary)) {
-        text_add_string(text, ", \"first_nonfinite\": ");
-        text_add_position(text, &tensor->layout, summary->first_bad);
-    }
-    int rc = report->selection->count == 1 ? portrait_add_json(tensor, summary, text) : 0;
-    text_add_string(text, "}");
+    text_add_string(text, index > 0 ? ",\n  " : "\n  ");
+    const struct selection *selection = report->selection;
+    int rc = text_add_summary(text, selection->names[index], tensor, summary, selection->count == 1,
+                              progress_add);
     return rc < 0 ? rc : print_text(text);
 }
 

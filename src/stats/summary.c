@@ -2,7 +2,7 @@
  * Each batch gets two passes, for its mean and then its deviations, and batches are merged by
  * Chan's formula. A sum of squares would lose the spread of values that lie far from zero.
  */
-#include "cli/summary.h"
+#include "stats/summary.h"
 
 #include "base/util.h"
 
@@ -153,7 +153,7 @@ static void tally_batch(void *context, struct batch *batch)
           ldexpl(sum_squares(values, count, mean), 2 * exponent));
 }
 
-int summary_make(npyfs_tensor *tensor, struct summary *out_summary)
+int summary_make(npyfs_tensor *tensor, advance_fn *advance, struct summary *out_summary)
 {
     const struct dtype *dtype = tensor->layout.dtype;
     *out_summary =
@@ -162,79 +162,10 @@ int summary_make(npyfs_tensor *tensor, struct summary *out_summary)
         return 0;
 
     struct tally tally = {.summary = out_summary, .id = dtype->id};
-    int rc = values_scan(tensor, tally_batch, &tally);
+    int rc = values_scan(tensor, tally_batch, &tally, advance);
     if (out_summary->finite_count > 0) {
         out_summary->mean = (double)tally.mean;
         out_summary->std = (double)sqrtl(tally.squares / (long double)out_summary->finite_count);
     }
     return rc;
-}
-
-void summary_add_cells(const struct summary *summary, int digits, struct grid *grid)
-{
-    const long double figures[] = {summary->min, summary->max, summary->mean, summary->std};
-    struct text cell = {0};
-    for (size_t i = 0; i < COUNT_OF(figures); i++) {
-        if (summary->finite_count > 0)
-            text_add_number(&cell, i < 2 ? summary->kind : VALUE_REAL, figures[i], digits);
-        else
-            text_add_string(&cell, "-");
-        grid_add_text(grid, summary->finite_count > 0 ? STYLE_PLAIN : STYLE_FAINT, &cell);
-    }
-    text_deinit(&cell);
-
-    const uint64_t counts[] = {summary->nan_count, summary->inf_count};
-    for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        struct number_text count =
-            grid->tabbed ? count_spell(counts[i]) : count_describe(counts[i]);
-        grid_add(grid, counts[i] > 0 ? STYLE_ALARM : STYLE_FAINT,
-                 summary->kind == VALUE_OTHER ? "-" : count.text);
-    }
-}
-
-static void count_batch(void *context, struct batch *batch)
-{
-    struct histogram *histogram = context;
-    const double *edges = histogram->edges;
-    size_t last = histogram->bin_count - 1;
-    /* Halves keep the widest range from overflowing. */
-    double scale = (double)histogram->bin_count / (edges[last + 1] / 2 - edges[0] / 2);
-    for (size_t i = 0; i < batch->count; i++) {
-        double value = batch->values[i];
-        if (!isfinite(value))
-            continue;
-        /* A guess, which the edges then settle. */
-        double guess = (value / 2 - edges[0] / 2) * scale;
-        size_t bin = guess > 0 ? guess < (double)last ? (size_t)guess : last : 0;
-        while (bin > 0 && value < edges[bin])
-            bin--;
-        while (bin < last && value >= edges[bin + 1])
-            bin++;
-        histogram->counts[bin]++;
-    }
-}
-
-int histogram_make(npyfs_tensor *tensor, const struct summary *summary,
-                   struct histogram *out_histogram)
-{
-    *out_histogram = (struct histogram){0};
-    if (summary->finite_count == 0)
-        return 0;
-
-    long double range = summary->max - summary->min;
-    size_t count = (double)summary->min == (double)summary->max ? 1 : HISTOGRAM_MAX_BINS;
-    long double width = range / (long double)count;
-    long double end = summary->max;
-    if (summary->kind == VALUE_INTEGER && fmaxl(-summary->min, summary->max) < 0x1p52) {
-        /* Bins of unequal counts of whole numbers would show a comb that is not there. */
-        width = ceill((range + 1) / HISTOGRAM_MAX_BINS);
-        count = (size_t)ceill((range + 1) / width);
-        out_histogram->discrete = width == 1;
-        end = summary->min + width * (long double)count;
-    }
-    out_histogram->bin_count = count;
-    for (size_t i = 0; i < count; i++)
-        out_histogram->edges[i] = (double)(summary->min + width * (long double)i);
-    out_histogram->edges[count] = (double)end;
-    return values_scan(tensor, count_batch, out_histogram);
 }
