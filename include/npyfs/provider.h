@@ -15,6 +15,8 @@ typedef struct npyfs_provider npyfs_provider;
 #define NPYFS_OPEN_CREATE 0x1u    /* npyfs_arena_open: make the arena if it is missing */
 #define NPYFS_OPEN_READ_ONLY 0x2u /* refuse changes with -EROFS */
 #define NPYFS_OPEN_NO_SYNC 0x4u   /* an arena on a disk skips its per-commit sync */
+/* npyfs_provider_open: each quantized layer shows as one float32 weight, in place of its parts. */
+#define NPYFS_OPEN_DEQUANTIZE 0x8u
 
 /* NULL stands for all defaults. */
 typedef struct npyfs_options {

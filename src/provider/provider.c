@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define KNOWN_OPEN_FLAGS (NPYFS_OPEN_CREATE | NPYFS_OPEN_READ_ONLY | NPYFS_OPEN_NO_SYNC)
+#define KNOWN_OPEN_FLAGS                                                                           \
+    (NPYFS_OPEN_CREATE | NPYFS_OPEN_READ_ONLY | NPYFS_OPEN_NO_SYNC | NPYFS_OPEN_DEQUANTIZE)
 
 static int read_only(void)
 {
