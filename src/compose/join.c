@@ -84,11 +84,13 @@ static int join_open(npyfs_provider *provider, const char *path, struct content 
 }
 
 /* Gives a read-only provider for a member's, or NULL to leave the member out. */
-typedef int derive_fn(npyfs_provider *provider, const char *name, npyfs_provider **out_derived);
+typedef int derive_fn(npyfs_provider *provider, const void *argument, npyfs_provider **out_derived);
 
-static int derive_join(const struct join *join, derive_fn *derive, const char *name,
+/* Gives NULL if every member is left out. */
+static int derive_join(const struct join *join, derive_fn *derive, const void *argument,
                        npyfs_provider **out_provider)
 {
+    *out_provider = NULL;
     struct join_member *members = calloc(join->count + 1, sizeof *members);
     npyfs_provider **derived = calloc(join->count + 1, sizeof(npyfs_provider *));
     int rc = members && derived ? 0 : error_no_memory();
@@ -98,15 +100,13 @@ static int derive_join(const struct join *join, derive_fn *derive, const char *n
         while (join->members[first].provider != join->members[i].provider)
             first++;
         if (first == i)
-            rc = derive(join->members[i].provider, name, &derived[i]);
+            rc = derive(join->members[i].provider, argument, &derived[i]);
         if (derived[first]) {
             members[count] = join->members[i];
             members[count++].provider = derived[first];
         }
     }
-    if (rc == 0 && name && count == 0)
-        rc = error_set(ENOENT, "there is no snapshot %s", name);
-    if (rc == 0)
+    if (rc == 0 && count > 0)
         rc = join_assemble(members, count, out_provider);
     for (size_t i = 0; derived && i < join->count; i++)
         npyfs_provider_release(derived[i]);
@@ -115,18 +115,29 @@ static int derive_join(const struct join *join, derive_fn *derive, const char *n
     return rc;
 }
 
-static int derive_frozen(npyfs_provider *provider, const char *name, npyfs_provider **out_derived)
+static int derive_frozen(npyfs_provider *provider, const void *unused, npyfs_provider **out_derived)
 {
-    (void)name;
+    (void)unused;
     return npyfs_provider_freeze(provider, out_derived);
 }
 
 static int join_freeze(npyfs_provider *provider, npyfs_provider **out_frozen)
 {
-    return derive_join(join_of(provider), derive_frozen, NULL, out_frozen);
+    int rc = derive_join(join_of(provider), derive_frozen, NULL, out_frozen);
+    return rc < 0 || *out_frozen ? rc : join_assemble(NULL, 0, out_frozen);
 }
 
-static int derive_snapshot(npyfs_provider *provider, const char *name, npyfs_provider **out_derived)
+static int derive_aspect(npyfs_provider *provider, const void *aspect, npyfs_provider **out_derived)
+{
+    return provider_aspect(provider, *(const enum aspect *)aspect, out_derived);
+}
+
+static int join_aspect(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect)
+{
+    return derive_join(join_of(provider), derive_aspect, &aspect, out_aspect);
+}
+
+static int derive_snapshot(npyfs_provider *provider, const void *name, npyfs_provider **out_derived)
 {
     int rc = provider_snapshot_open(provider, name, out_derived);
     return rc == -ENOENT ? 0 : rc;
@@ -135,7 +146,8 @@ static int derive_snapshot(npyfs_provider *provider, const char *name, npyfs_pro
 static int join_snapshot_open(npyfs_provider *provider, const char *name,
                               npyfs_provider **out_frozen)
 {
-    return derive_join(join_of(provider), derive_snapshot, name, out_frozen);
+    int rc = derive_join(join_of(provider), derive_snapshot, name, out_frozen);
+    return rc < 0 || *out_frozen ? rc : error_set(ENOENT, "there is no snapshot %s", name);
 }
 
 struct snapshot_listing {
@@ -262,6 +274,7 @@ static const struct provider_ops join_ops = {
     .usage = join_usage,
     .check = join_check,
     .notify = join_notify,
+    .aspect = join_aspect,
     .writable = join_writable,
     .allocate = join_allocate,
     .scratch = join_scratch,

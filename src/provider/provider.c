@@ -57,6 +57,12 @@ int provider_check(npyfs_provider *provider, npyfs_visit_fn *report, void *conte
     return provider->ops->check ? provider->ops->check(provider, report, context) : 0;
 }
 
+int provider_aspect(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect)
+{
+    *out_aspect = NULL;
+    return provider->ops->aspect ? provider->ops->aspect(provider, aspect, out_aspect) : 0;
+}
+
 int provider_writable(npyfs_provider *provider, const char *path)
 {
     if (provider->ops->writable)

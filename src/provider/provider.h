@@ -144,6 +144,15 @@ struct usage {
 /* Sees one entry of a listing. `name` is for name_restore(). Any result but 0 ends the listing. */
 typedef int entry_fn(void *context, const char *path, const char *name, const struct entry *entry);
 
+/* What a source may have beside its tensors. Each shows as a provider of its own, for reading. */
+enum aspect {
+    /* A model's other files, such as config.json, as vectors of bytes under their file names. */
+    ASPECT_COMPANIONS,
+    /* The stores that lie under an overlay, and the same stores with the overlay's changes. */
+    ASPECT_UNEDITED,
+    ASPECT_EDITED,
+};
+
 /* All are thread-safe. A read-only provider leaves those that write NULL. */
 struct provider_ops {
     /* -ENOENT, also where a parent is no folder. The root always exists. */
@@ -164,6 +173,8 @@ struct provider_ops {
     /* Tells `report` of each fault, and returns how many there were. NULL if loading checks all. */
     int (*check)(npyfs_provider *provider, npyfs_visit_fn *report, void *context);
     int (*notify)(npyfs_provider *provider, npyfs_event event);
+    /* Gives NULL, with no error, for an aspect that the source lacks. */
+    int (*aspect)(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect);
 
     /* Whether `path` can be changed: 0 or -EROFS. NULL where all can, or none. */
     int (*writable)(npyfs_provider *provider, const char *path);
@@ -210,6 +221,7 @@ int provider_list(npyfs_provider *provider, const char *folder, bool deep, entry
 int provider_metadata(npyfs_provider *provider, struct json_t **out_object);
 int provider_usage(npyfs_provider *provider, struct usage *out_usage);
 int provider_check(npyfs_provider *provider, npyfs_visit_fn *report, void *context);
+int provider_aspect(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect);
 int provider_writable(npyfs_provider *provider, const char *path);
 int provider_allocate(npyfs_provider *provider, const char *path, const struct layout *layout,
                       npyfs_tensor **out_draft);

@@ -65,6 +65,12 @@ int relay_usage(npyfs_provider *provider, struct usage *out_usage)
     return done_with(target, provider_usage(target, out_usage));
 }
 
+int relay_aspect(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect)
+{
+    npyfs_provider *target = current(provider);
+    return done_with(target, provider_aspect(target, aspect, out_aspect));
+}
+
 int relay_notify(npyfs_provider *provider, npyfs_event event)
 {
     npyfs_provider *target = current(provider);

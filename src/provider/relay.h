@@ -27,11 +27,12 @@ int relay_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn
 int relay_freeze(npyfs_provider *provider, npyfs_provider **out_frozen);
 int relay_metadata(npyfs_provider *provider, struct json_t **out_object);
 int relay_usage(npyfs_provider *provider, struct usage *out_usage);
+int relay_aspect(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect);
 int relay_notify(npyfs_provider *provider, npyfs_event event);
 
 /* The operations that no relay has more to do for. */
 #define RELAY_OPS                                                                                  \
     .stat = relay_stat, .list = relay_list, .freeze = relay_freeze, .metadata = relay_metadata,    \
-    .usage = relay_usage
+    .usage = relay_usage, .aspect = relay_aspect
 
 #endif
