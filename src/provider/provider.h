@@ -98,6 +98,8 @@ enum change_kind {
      * removes `path`. Onto a tensor, a file with no array is -EINVAL.
      */
     CHANGE_RENAME,
+    /* Changes the metadata of the arena that takes changes at `path`. */
+    CHANGE_METADATA,
 };
 
 enum {
@@ -130,6 +132,8 @@ struct change {
     /* SET_ bits. Defaults: the process's owner, 0644 or 0755, and now. */
     unsigned set;
     struct attributes attributes;
+    /* For CHANGE_METADATA, a borrowed JSON object: each key has [its value], or [] to remove it. */
+    struct json_t *metadata;
     /* On success, the file or folder that the change left, if any. */
     struct entry result;
 };
