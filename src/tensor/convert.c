@@ -88,6 +88,15 @@ int convert_tensor(npyfs_tensor *source, const struct layout *to, npyfs_tensor *
     return rc;
 }
 
+int convert_widened(npyfs_tensor *source, npyfs_tensor **out_tensor)
+{
+    *out_tensor = NULL;
+    if (dtype_widens(source->layout.dtype))
+        return recode_tensor(source, dtype_of(DTYPE_FLOAT32), out_tensor);
+    *out_tensor = npyfs_tensor_retain(source);
+    return 0;
+}
+
 int convert_into(npyfs_tensor *source, const struct layout *to, void *data)
 {
     npyfs_tensor *converted;

@@ -14,6 +14,9 @@ int convert_check(const struct layout *from, const struct layout *to);
 /* A tensor that converts `source`, which it retains, as it is read. It keeps no whole copy. */
 int convert_tensor(npyfs_tensor *source, const struct layout *to, npyfs_tensor **out_tensor);
 
+/* `source` as float32 if its type widens, and else `source` itself, with one more reference. */
+int convert_widened(npyfs_tensor *source, npyfs_tensor **out_tensor);
+
 /* Converts all of `source` into the dense memory at `data`. */
 int convert_into(npyfs_tensor *source, const struct layout *to, void *data);
 

@@ -94,8 +94,10 @@ static void box_init(struct box *box, const struct layout *layout, const int64_t
     memmove(box->axes, slowest, box->rank * sizeof *slowest);
 }
 
-static bool is_dense(const struct layout *layout, const int64_t *strides)
+bool strided_is_dense(const struct layout *layout, const int64_t *strides)
 {
+    if (layout->bytes == 0)
+        return true;
     struct box box;
     box_init(&box, layout, strides);
     return box.rank == 0;
@@ -104,10 +106,10 @@ static bool is_dense(const struct layout *layout, const int64_t *strides)
 bool strided_pick_order(struct layout *layout, const int64_t *strides)
 {
     layout->fortran = false;
-    if (layout->bytes == 0 || is_dense(layout, strides))
+    if (strided_is_dense(layout, strides))
         return true;
     layout->fortran = true;
-    layout->fortran = is_dense(layout, strides);
+    layout->fortran = strided_is_dense(layout, strides);
     return layout->fortran;
 }
 

@@ -4,7 +4,7 @@
 
 #include "tensor/layout.h"
 
-/* Strides are in bytes and of any sign. All but the first two functions need checked ones. */
+/* Strides are in bytes and of any sign. The two that copy need checked ones. */
 
 /*
  * Checks the strides, and gives the bytes that the items take up before the first one's address
@@ -12,6 +12,9 @@
  */
 int strided_reach(const struct layout *layout, const int64_t *strides, uint64_t *out_before,
                   uint64_t *out_after);
+
+/* Whether the items are dense in the layout's order. */
+bool strided_is_dense(const struct layout *layout, const int64_t *strides);
 
 /* Gives the layout the order that numpy.save would, and says whether the items are dense in it. */
 bool strided_pick_order(struct layout *layout, const int64_t *strides);

@@ -64,6 +64,21 @@ int tensor_from_input_strided(const struct layout *layout, struct input *input, 
 int tensor_restride(const struct layout *layout, npyfs_tensor *source, uint64_t offset,
                     const int64_t *strides, npyfs_tensor **out_tensor);
 
+/* The dense bytes of another tensor from `offset` on, taken for `layout`. -ERANGE past their end.
+ */
+int tensor_recast(const struct layout *layout, npyfs_tensor *source, uint64_t offset,
+                  npyfs_tensor **out_tensor);
+
+/* How far apart the items are in what a tensor reads from. Not for types stored in blocks. */
+void tensor_storage_strides(const npyfs_tensor *tensor, int64_t *out_strides);
+
+/*
+ * Some of the source's items, in the layout's order. `offset` counts from its first item, and like
+ * `strides` it must have been worked out from tensor_storage_strides().
+ */
+int tensor_window(const struct layout *layout, npyfs_tensor *source, int64_t offset,
+                  const int64_t *strides, npyfs_tensor **out_tensor);
+
 /* The same values in the other order, for a tensor that has two and is not stored in blocks. */
 int tensor_reorder(npyfs_tensor *source, npyfs_tensor **out_tensor);
 

@@ -146,6 +146,25 @@ int tensor_restride(const struct layout *layout, npyfs_tensor *source, uint64_t 
     return 0;
 }
 
+int tensor_recast(const struct layout *layout, npyfs_tensor *source, uint64_t offset,
+                  npyfs_tensor **out_tensor)
+{
+    *out_tensor = NULL;
+    int rc = tensor_check_range(source, offset, layout->bytes);
+    if (rc < 0)
+        return rc;
+    const void *dense = source->strides ? NULL : source->data;
+    struct window *self =
+        new_window(tensor_memory(source) ? &memory_ops : &slice_ops, layout, dense, offset, NULL);
+    if (!self)
+        return error_no_memory();
+    self->source = npyfs_tensor_retain(source);
+    self->tensor.flags = dense ? source->flags : source->flags & ~NPYFS_TENSOR_WRITABLE;
+    self->tensor.version = source->version;
+    *out_tensor = &self->tensor;
+    return 0;
+}
+
 int npyfs_tensor_slice(npyfs_tensor *tensor, uint64_t offset, uint64_t size,
                        npyfs_tensor **out_tensor)
 {
@@ -154,16 +173,41 @@ int npyfs_tensor_slice(npyfs_tensor *tensor, uint64_t offset, uint64_t size,
     int rc = tensor_check_range(tensor, offset, size);
     if (rc == 0)
         rc = layout_init(&layout, dtype_of(DTYPE_UINT8), 1, (int64_t[]){(int64_t)size}, false);
-    if (rc != 0)
-        return rc;
-    const void *dense = tensor->strides ? NULL : tensor->data;
-    struct window *self =
-        new_window(tensor_memory(tensor) ? &memory_ops : &slice_ops, &layout, dense, offset, NULL);
+    return rc != 0 ? rc : tensor_recast(&layout, tensor, offset, out_tensor);
+}
+
+/* Going straight to the source's own file or memory saves gathering twice. */
+static bool has_own_storage(const npyfs_tensor *tensor)
+{
+    return tensor->input || !tensor->ops->read;
+}
+
+void tensor_storage_strides(const npyfs_tensor *tensor, int64_t *out_strides)
+{
+    if (tensor->strides && has_own_storage(tensor))
+        memcpy(out_strides, tensor->strides, tensor->layout.rank * sizeof *out_strides);
+    else
+        layout_strides(&tensor->layout, out_strides);
+}
+
+int tensor_window(const struct layout *layout, npyfs_tensor *source, int64_t offset,
+                  const int64_t *strides, npyfs_tensor **out_tensor)
+{
+    *out_tensor = NULL;
+    bool dense = strided_is_dense(layout, strides);
+    if (!has_own_storage(source))
+        return dense ? tensor_recast(layout, source, (uint64_t)offset, out_tensor)
+                     : tensor_restride(layout, source, (uint64_t)offset, strides, out_tensor);
+
+    const uint8_t *first = source->data ? (const uint8_t *)source->data + offset : NULL;
+    if (source->input)
+        return open_input(layout, (struct input *)source->input,
+                          (uint64_t)(first - source->input->map), dense ? NULL : strides,
+                          out_tensor);
+    struct window *self = new_window(&memory_ops, layout, first, 0, dense ? NULL : strides);
     if (!self)
         return error_no_memory();
-    self->source = npyfs_tensor_retain(tensor);
-    self->tensor.flags = dense ? tensor->flags : tensor->flags & ~NPYFS_TENSOR_WRITABLE;
-    self->tensor.version = tensor->version;
+    self->source = npyfs_tensor_retain(source);
     *out_tensor = &self->tensor;
     return 0;
 }
@@ -171,22 +215,8 @@ int npyfs_tensor_slice(npyfs_tensor *tensor, uint64_t offset, uint64_t size,
 int tensor_reorder(npyfs_tensor *source, npyfs_tensor **out_tensor)
 {
     struct layout layout = source->layout;
-    int64_t dense[NPYFS_MAX_RANK];
-    layout_strides(&layout, dense);
     layout.fortran = !layout.fortran;
-    *out_tensor = NULL;
-
-    /* Going straight to the source's own file or memory saves gathering twice. */
-    if (source->input)
-        return open_input(&layout, (struct input *)source->input,
-                          (uint64_t)((const uint8_t *)source->data - source->input->map),
-                          source->strides ? source->strides : dense, out_tensor);
-    if (source->ops->read || !source->strides)
-        return tensor_restride(&layout, source, 0, dense, out_tensor);
-    struct window *self = new_window(&memory_ops, &layout, source->data, 0, source->strides);
-    if (!self)
-        return error_no_memory();
-    self->source = npyfs_tensor_retain(source);
-    *out_tensor = &self->tensor;
-    return 0;
+    int64_t strides[NPYFS_MAX_RANK];
+    tensor_storage_strides(source, strides);
+    return tensor_window(&layout, source, 0, strides, out_tensor);
 }
