@@ -1,0 +1,13 @@
+/* Every kind of view. */
+#include "view/kind.h"
+
+const struct view_kind *const view_kinds[] = {
+    &view_bin,
+    &view_npy,
+    NULL,
+};
+
+/* These come first, so that a model's config.json is not taken for a view of a tensor. */
+const struct folder_view_kind *const folder_view_kinds[] = {
+    NULL,
+};
