@@ -36,6 +36,9 @@ NPYFS_API int npyfs_arena_remove(npyfs_arena *arena, const char *name);
 NPYFS_API int npyfs_arena_share(npyfs_arena *arena, const char *name, const char *dtype,
                                 size_t rank, const int64_t *shape, npyfs_tensor **out_tensor);
 
+/* npyfs_txn_set_metadata() as a commit of its own. npyfs_provider_metadata() reads it back. */
+NPYFS_API int npyfs_arena_set_metadata(npyfs_arena *arena, const char *json);
+
 /* The commit that last changed the name, 0 if it is missing; for a NULL name, the last commit. */
 NPYFS_API int npyfs_arena_version(npyfs_arena *arena, const char *name, uint64_t *out_version);
 

@@ -27,6 +27,12 @@ NPYFS_API int npyfs_txn_draft_tensor(npyfs_txn *txn, const char *name, const cha
 /* Removes the name, if it exists at the commit. */
 NPYFS_API int npyfs_txn_remove(npyfs_txn *txn, const char *name);
 
+/* Merges the members of a JSON object into the metadata. Each replaces the whole of its key. */
+NPYFS_API int npyfs_txn_set_metadata(npyfs_txn *txn, const char *json);
+
+/* Removes a key of the metadata, if it exists at the commit. */
+NPYFS_API int npyfs_txn_remove_metadata(npyfs_txn *txn, const char *key);
+
 /* Makes all changes or none, and frees the transaction either way. `out_version` may be NULL. */
 NPYFS_API int npyfs_txn_commit(npyfs_txn *txn, uint64_t *out_version);
 

@@ -3,8 +3,10 @@
 #include "arena/commit.h"
 #include "arena/fork.h"
 #include "arena/list.h"
+#include "arena/metadata.h"
 #include "arena/read.h"
 #include "arena/snapshot.h"
+#include "provider/name.h"
 
 #include <npyfs/transaction.h>
 #include <stdlib.h>
@@ -63,6 +65,14 @@ static int refuse_change(npyfs_provider *provider, const char *path)
     return error_set(EROFS, "the arena was opened read-only");
 }
 
+static int refuse_hidden(npyfs_provider *provider, const char *path)
+{
+    (void)provider;
+    if (path_within(path, ARENA_HIDDEN))
+        return error_set(EROFS, "an arena keeps the name %s to itself", ARENA_HIDDEN);
+    return 0;
+}
+
 static void destroy_arena(npyfs_provider *provider)
 {
     npyfs_arena *arena = view_of(provider)->arena;
@@ -80,17 +90,18 @@ static void destroy_arena(npyfs_provider *provider)
 
 #define READING_OPS                                                                                \
     .stat = arena_stat, .open = arena_open_file, .list = arena_list, .freeze = arena_freeze,       \
-    .usage = arena_usage, .check = arena_check, .notify = arena_notify,                            \
-    .snapshot_open = arena_snapshot_open, .snapshot_list = arena_snapshot_list,                    \
-    .destroy = destroy_arena
+    .metadata = arena_metadata, .usage = arena_usage, .check = arena_check,                        \
+    .notify = arena_notify, .snapshot_open = arena_snapshot_open,                                  \
+    .snapshot_list = arena_snapshot_list, .destroy = destroy_arena
 
 static const struct provider_ops read_only_ops = {READING_OPS, .writable = refuse_change};
 
 static const struct provider_ops writable_ops = {
     READING_OPS,
+    .writable = refuse_hidden,
     .allocate = arena_allocate,
     .scratch = arena_scratch,
-    .commit = arena_commit,
+    .commit = arena_commit_with_metadata,
     .snapshot_make = arena_snapshot_make,
     .snapshot_drop = arena_snapshot_drop,
 };

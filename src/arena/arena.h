@@ -6,6 +6,13 @@
 
 #include <npyfs/arena.h>
 
+/*
+ * A folder in the root for the library's own files, to which no tensor's name leads. Its files are
+ * opened, listed and committed by their paths like any others, and snapshots keep them. But the
+ * root's listing leaves the folder out, and provider_writable() refuses it to mounts.
+ */
+#define ARENA_HIDDEN "%%npyfs"
+
 /* Whether the folder holds an arena, of any version and in any state. */
 bool arena_probe(const char *path);
 

@@ -236,6 +236,8 @@ static int remove_record(const struct step *step, struct spot *spot)
 int step_apply(const struct step *step)
 {
     enum change_kind kind = step->change->kind;
+    if (kind == CHANGE_METADATA)
+        return 0; /* a put of the hidden file follows */
     if (kind == CHANGE_PUT)
         return put(step);
     if (kind == CHANGE_MAKE_FOLDER)

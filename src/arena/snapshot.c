@@ -2,6 +2,7 @@
 #include "arena/snapshot.h"
 
 #include "arena/list.h"
+#include "arena/metadata.h"
 #include "arena/objects.h"
 #include "arena/read.h"
 #include "provider/name.h"
@@ -61,6 +62,7 @@ static const struct provider_ops snapshot_ops = {
     .stat = arena_stat,
     .open = arena_open_file,
     .list = arena_list,
+    .metadata = arena_metadata,
     .usage = view_usage,
     .check = view_check,
     .destroy = destroy_view,

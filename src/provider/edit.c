@@ -158,7 +158,9 @@ static int plan_bundle(struct plan *plan, struct bundle *bundle)
 static int plan_file(struct plan *plan, const struct edit *edit, const struct place *place)
 {
     struct change change = {.path = place->path, .expected_stamp = edit->expected_stamp};
-    if (edit->touch) {
+    if (edit->metadata) {
+        change = (struct change){.kind = CHANGE_METADATA, .path = "", .metadata = edit->metadata};
+    } else if (edit->touch) {
         change.kind = CHANGE_TOUCH;
     } else if (edit->tensor) {
         change.kind = CHANGE_PUT;
@@ -192,14 +194,17 @@ static int make_plan(struct plan *plan, const struct edit *edits, size_t count)
     plan->place_count = count;
     for (size_t i = 0; rc == 0 && i < count; i++) {
         struct place *place = &plan->places[i];
+        if (edits[i].metadata)
+            continue;
         rc = edits[i].tensor ? provider_find_target(plan->provider, edits[i].name, place)
                              : provider_find(plan->provider, edits[i].name, place);
         if (rc == 0 && in_bundle(place))
             rc = edit_bundle(plan, &edits[i], place);
     }
     for (size_t i = 0; rc == 0 && plan->bundle_count > 0 && i < count; i++) {
-        uint32_t number = tree_value(&plan->bundle_paths, plan->places[i].path);
-        if (number && edits[i].tensor && !in_bundle(&plan->places[i]))
+        const char *path = plan->places[i].path;
+        uint32_t number = edits[i].tensor ? tree_value(&plan->bundle_paths, path) : 0;
+        if (number && !in_bundle(&plan->places[i]))
             plan->bundles[number - 1].replaced = true;
     }
     for (size_t i = 0; rc == 0 && i < plan->bundle_count; i++)

@@ -12,6 +12,8 @@ struct edit {
     uint64_t expected_stamp;
     /* The tensor is shared and was written in place; it only needs a new version. */
     bool touch;
+    /* Unless NULL, the edit is to the metadata instead, as in `struct change`, and has no name. */
+    struct json_t *metadata;
 };
 
 /*

@@ -3,6 +3,7 @@
 #include "provider/name.h"
 #include "provider/tree.h"
 
+#include <jansson.h>
 #include <npyfs/transaction.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@ struct npyfs_txn {
     struct edit *edits;
     size_t count, capacity;
     struct tree names; /* to the numbers of their edits, from 1 */
+    size_t metadata;   /* the number of the edit to the metadata, or 0 */
     /* From npyfs_txn_draft(). They stay writable even if a later change overrules them. */
     npyfs_tensor **drafts;
     size_t draft_count, draft_capacity;
@@ -135,6 +137,61 @@ int npyfs_txn_remove(npyfs_txn *txn, const char *name)
     return rc < 0 ? rc : record(txn, name, NULL);
 }
 
+/* Takes `settings`, in the form of CHANGE_METADATA. A failure leaves the transaction as it was. */
+static int record_metadata(npyfs_txn *txn, json_t *settings)
+{
+    json_t *merged =
+        txn->metadata ? json_copy(txn->edits[txn->metadata - 1].metadata) : json_object();
+    int rc = json_object_update(merged, settings) < 0
+                 ? error_no_memory()
+                 : grow(&txn->edits, &txn->capacity, txn->count + 1);
+    json_decref(settings);
+    if (rc < 0 || json_object_size(merged) == 0) {
+        json_decref(merged);
+        return rc;
+    }
+    if (txn->metadata)
+        json_decref(txn->edits[txn->metadata - 1].metadata);
+    else
+        txn->metadata = ++txn->count;
+    txn->edits[txn->metadata - 1] = (struct edit){.metadata = merged};
+    return 0;
+}
+
+int npyfs_txn_set_metadata(npyfs_txn *txn, const char *json)
+{
+    if (!json)
+        return error_set(EINVAL, "metadata: found NULL, expected a JSON object");
+    json_error_t error;
+    errno = 0;
+    json_t *object = json_loads(json, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+    if (!object && errno == ENOMEM)
+        return error_no_memory();
+    if (!object)
+        return error_set(EINVAL, "metadata: bad JSON at byte %d: %s", error.position, error.text);
+    int rc = json_is_object(object)
+                 ? 0
+                 : error_set(EINVAL, "metadata: found another JSON value, expected an object");
+    for (void *at = json_object_iter(object); rc == 0 && at; at = json_object_iter_next(object, at))
+        if (json_object_iter_set_new(object, at, json_pack("[O]", json_object_iter_value(at))) < 0)
+            rc = error_no_memory();
+    if (rc == 0)
+        return record_metadata(txn, object);
+    json_decref(object);
+    return rc;
+}
+
+int npyfs_txn_remove_metadata(npyfs_txn *txn, const char *key)
+{
+    if (!key)
+        return error_set(EINVAL, "metadata: found NULL, expected a key");
+    json_error_t error;
+    json_t *settings = json_pack_ex(&error, 0, "{s[]}", key);
+    if (!settings && json_error_code(&error) == json_error_invalid_utf8)
+        return error_set(EINVAL, "metadata: found a key that is not UTF-8");
+    return record_metadata(txn, settings);
+}
+
 int npyfs_txn_commit(npyfs_txn *txn, uint64_t *out_version)
 {
     if (out_version)
@@ -151,6 +208,7 @@ void npyfs_txn_abort(npyfs_txn *txn)
     for (size_t i = 0; i < txn->count; i++) {
         free(txn->edits[i].name);
         npyfs_tensor_release(txn->edits[i].tensor);
+        json_decref(txn->edits[i].metadata);
     }
     for (size_t i = 0; i < txn->draft_count; i++)
         npyfs_tensor_release(txn->drafts[i]);

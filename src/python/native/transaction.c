@@ -90,18 +90,33 @@ static PyObject *txn_draft(PyObject *Py_UNUSED(module), PyObject *args)
     return result_tensor(rc, tensor);
 }
 
-static PyObject *txn_remove(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *call_with_string(int (*function)(npyfs_txn *, const char *), PyObject *args)
 {
     PyObject *handle;
-    const char *name;
-    if (!PyArg_ParseTuple(args, "Oy", &handle, &name))
+    const char *string;
+    if (!PyArg_ParseTuple(args, "Oy", &handle, &string))
         return NULL;
     npyfs_txn *txn = take(handle);
     if (!txn)
         return NULL;
-    int rc = npyfs_txn_remove(txn, name);
+    int rc = function(txn, string);
     put_back(handle);
     return result_none(rc);
+}
+
+static PyObject *txn_remove(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    return call_with_string(npyfs_txn_remove, args);
+}
+
+static PyObject *txn_set_metadata(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    return call_with_string(npyfs_txn_set_metadata, args);
+}
+
+static PyObject *txn_remove_metadata(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    return call_with_string(npyfs_txn_remove_metadata, args);
 }
 
 static PyObject *txn_commit(PyObject *Py_UNUSED(module), PyObject *handle)
@@ -126,6 +141,8 @@ PyMethodDef transaction_functions[] = {
     {"txn_put", txn_put, METH_VARARGS, NULL},
     {"txn_draft", txn_draft, METH_VARARGS, NULL},
     {"txn_remove", txn_remove, METH_VARARGS, NULL},
+    {"txn_set_metadata", txn_set_metadata, METH_VARARGS, NULL},
+    {"txn_remove_metadata", txn_remove_metadata, METH_VARARGS, NULL},
     {"txn_commit", txn_commit, METH_O, NULL},
     {"txn_abort", txn_abort, METH_O, NULL},
     {0},

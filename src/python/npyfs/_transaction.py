@@ -1,11 +1,23 @@
 """Many changes as one commit."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from . import _dtypes, _names, _native
 from ._tensor import adopt, handle_of
+
+
+def _plain(value: object) -> object:
+    """What JSON holds of a value that the json module does not know."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"metadata: found a {type(value).__name__}, expected what JSON can hold")
 
 
 class Transaction:
@@ -58,6 +70,15 @@ class Transaction:
         array = adopt(_native.txn_draft(self._handle, _names.encode(name), spelling, axes)).raw()
         self._drafts.append(array)
         return array
+
+    def set_metadata(self, values: Mapping[str, object]) -> None:
+        """Merges keys into the metadata. The values are whatever JSON holds, so NaN is refused."""
+        text = json.dumps(dict(values), allow_nan=False, default=_plain)
+        _native.txn_set_metadata(self._handle, text.encode())
+
+    def remove_metadata(self, key: str) -> None:
+        """Removes a key of the metadata, if it exists at the commit."""
+        _native.txn_remove_metadata(self._handle, key.encode())
 
     def commit(self) -> int:
         """Makes the changes, and returns their version. The transaction ends even if it fails."""
