@@ -230,6 +230,32 @@ void index_skip(struct index *index, const char *name, size_t name_size, const c
     index->warn(index->warn_context, message);
 }
 
+__attribute__((format(printf, 3, 0))) static void say(const struct index *index, const char *start,
+                                                      const char *format, va_list args)
+{
+    char message[2 * ERROR_MESSAGE_MAX];
+    size_t size = (size_t)snprintf(message, sizeof message, "%s", start);
+    vsnprintf(message + size, sizeof message - size, format, args);
+    if (index->warn)
+        index->warn(index->warn_context, message);
+}
+
+void index_warn(struct index *index, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    say(index, "", format, args);
+    va_end(args);
+}
+
+void index_note(struct index *index, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    say(index, INDEX_NOTE, format, args);
+    va_end(args);
+}
+
 int index_watch(struct index *index, struct input *input)
 {
     const struct watch *unused;
@@ -245,18 +271,22 @@ int index_watch_path(struct index *index, const char *path)
     return rc;
 }
 
+/* A path that fails is watched, so that the load is tried again once something is there. */
+static int open_unwatched(struct index *index, const char *path, struct input **out_input)
+{
+    int rc = input_open(path, out_input);
+    int watched = rc < 0 ? index_watch_path(index, path) : 0;
+    return watched < 0 ? watched : rc;
+}
+
 int index_open_file(struct index *index, const char *path, struct input **out_input)
 {
     const struct watch *known = watch_find(&index->watches, path);
     int rc = 0;
     if (known && known->input)
         *out_input = input_retain(known->input);
-    else
-        rc = input_open(path, out_input);
-    if (rc < 0) {
-        int watched = index_watch_path(index, path);
-        return watched < 0 ? watched : rc;
-    }
+    else if ((rc = open_unwatched(index, path, out_input)) < 0)
+        return rc;
     rc = index_watch(index, *out_input);
     if (rc < 0) {
         input_release(*out_input);
@@ -275,7 +305,8 @@ static bool stays_inside(const char *relative)
     return true;
 }
 
-int index_open_sibling(struct index *index, const struct input *from, const char *relative,
+static int open_beside(struct index *index, const struct input *from, const char *relative,
+                       int (*open)(struct index *, const char *, struct input **),
                        struct input **out_input)
 {
     *out_input = NULL;
@@ -285,10 +316,27 @@ int index_open_sibling(struct index *index, const struct input *from, const char
     struct text path = {0};
     text_add(&path, from->path, (size_t)(path_leaf(from->path) - from->path));
     text_add_string(&path, relative);
-    int rc = path.failed ? text_status(&path) : index_open_file(index, path.data, out_input);
+    int rc = path.failed ? text_status(&path) : open(index, path.data, out_input);
     if (rc == -ENOENT)
         rc = error_set(ENOENT, "its part %s is missing; download or copy it to %s", relative,
                        path.data);
     text_deinit(&path);
+    return rc;
+}
+
+int index_open_sibling(struct index *index, const struct input *from, const char *relative,
+                       struct input **out_input)
+{
+    return open_beside(index, from, relative, index_open_file, out_input);
+}
+
+int index_open_part(struct index *index, const struct input *from, const char *relative,
+                    uint32_t *out_number, struct input **out_input)
+{
+    int rc = open_beside(index, from, relative, open_unwatched, out_input);
+    if (rc == 0 && (rc = parts_add(&index->parts, *out_input, out_number)) < 0) {
+        input_release(*out_input);
+        *out_input = NULL;
+    }
     return rc;
 }

@@ -11,7 +11,12 @@
 /* The most folders that its names may imply. */
 #define INDEX_MAX_FOLDERS (4 * INDEX_MAX_TENSORS)
 
+/* Begins a warning that tells of no fault, such as one of a file that a folder's rules pass over.
+ */
+#define INDEX_NOTE "note: "
+
 struct index;
+struct parts;
 struct watch_set;
 
 /* An empty index. Of the options, which may be NULL, it keeps `warn` and its context. */
@@ -44,6 +49,8 @@ struct index_item {
     /* Plain bytes for `open`. The index keeps a copy, aligned for any integer. */
     const void *extra;
     size_t extra_size;
+    /* Only for `open`, which may retain it: the files of index_open_part(), or NULL. */
+    struct parts *parts;
 };
 
 /*
@@ -59,6 +66,12 @@ int index_has(struct index *index, const char *name, size_t name_size);
 /* Warns that a tensor is left out, and why. */
 void index_skip(struct index *index, const char *name, size_t name_size, const char *format, ...)
     PRINTF_LIKE(4);
+
+/* Warns of some other fault that the store opens in spite of. The message names the file. */
+void index_warn(struct index *index, const char *format, ...) PRINTF_LIKE(2);
+
+/* The same for what is no fault, and so does not fail `npyfs check`. */
+void index_note(struct index *index, const char *format, ...) PRINTF_LIKE(2);
 
 /* The JSON object for the store's metadata, borrowed, for the format to fill. */
 struct json_t *index_metadata(struct index *index);
@@ -84,5 +97,12 @@ const char *index_set_scope(struct index *index, const char *scope);
  */
 int index_open_sibling(struct index *index, const struct input *from, const char *relative,
                        struct input **out_input);
+
+/*
+ * The same for one of many files that hold chunks, which gets a number for parts_open(). Unless it
+ * is missing it is not watched: the store changes when the file that names it does.
+ */
+int index_open_part(struct index *index, const struct input *from, const char *relative,
+                    uint32_t *out_number, struct input **out_input);
 
 #endif

@@ -3,6 +3,7 @@
 #define INDEX_INSIDE_H
 
 #include "index/index.h"
+#include "index/parts.h"
 #include "index/watch.h"
 #include "provider/tree.h"
 
@@ -38,6 +39,7 @@ struct index {
     struct table forms;
     struct text pool;
     struct watch_set watches;
+    struct parts *parts;
     /* The first watch: the time of folders, and of tensors with no file. */
     const struct watch *origin;
     /* Whoever opened the store owns what it shows, and so may change it under an overlay. */

@@ -67,6 +67,7 @@ static int open_tensor(const struct index *index, const struct record *record,
         .open = record->open,
         .extra = record->extra_size ? index->pool.data + record->pool_at : NULL,
         .extra_size = record->extra_size,
+        .parts = index->parts,
     };
     int rc = record->watch ? watch_open(record->watch, &item.input) : 0;
     if (rc == 0)
@@ -163,6 +164,7 @@ static void index_destroy(npyfs_provider *provider)
     table_deinit(&index->forms);
     tree_deinit(&index->paths);
     watch_set_deinit(&index->watches);
+    parts_release(index->parts);
     json_decref(index->metadata);
     text_deinit(&index->pool);
     text_deinit(&index->name);

@@ -51,16 +51,21 @@ bool zip_probe(const uint8_t *head, size_t size)
                          has_magic(head, END64_MAGIC));
 }
 
-/* Finds the last end record in the file's tail. A comment of up to 64 KiB may follow it. */
-static int scan_tail(const struct input *input, uint8_t *tail, size_t size, struct trailer *trailer)
+static int read_bytes(const struct zip *zip, uint64_t offset, void *buffer, size_t size)
 {
-    int rc = input_read(input, input->size - size, tail, size);
+    return input_read(zip->input, zip->start + offset, buffer, size);
+}
+
+/* Finds the last end record in the archive's tail. A comment of up to 64 KiB may follow it. */
+static int scan_tail(const struct zip *zip, uint8_t *tail, size_t size, struct trailer *trailer)
+{
+    int rc = read_bytes(zip, zip->size - size, tail, size);
     if (rc < 0)
         return rc;
     for (size_t left = END_SIZE; left <= size; left++) {
         const uint8_t *end = tail + size - left;
         if (has_magic(end, END_MAGIC) && load_u16(end + 20) <= left - END_SIZE) {
-            *trailer = (struct trailer){.position = input->size - left,
+            *trailer = (struct trailer){.position = zip->size - left,
                                         .disk = load_u16(end + 4),
                                         .directory_size = load_u32(end + 12),
                                         .directory_offset = load_u32(end + 16)};
@@ -70,21 +75,21 @@ static int scan_tail(const struct input *input, uint8_t *tail, size_t size, stru
     return error_set(EIO,
                      "found a zip archive that is cut short: its %" PRIu64
                      " bytes do not end in a directory; download or save it again",
-                     input->size);
+                     zip->size);
 }
 
-static int read_zip64_trailer(const struct input *input, struct trailer *trailer)
+static int read_zip64_trailer(const struct zip *zip, struct trailer *trailer)
 {
     uint8_t record[END64_SIZE];
     if (trailer->position < LOCATOR_SIZE)
         return 0;
-    int rc = input_read(input, trailer->position - LOCATOR_SIZE, record, LOCATOR_SIZE);
+    int rc = read_bytes(zip, trailer->position - LOCATOR_SIZE, record, LOCATOR_SIZE);
     if (rc < 0 || !has_magic(record, LOCATOR_MAGIC))
         return rc;
 
     uint64_t position = load_u64(record + 8);
     bool inside = range_fits(position, END64_SIZE, trailer->position);
-    if (inside && (rc = input_read(input, position, record, END64_SIZE)) < 0)
+    if (inside && (rc = read_bytes(zip, position, record, END64_SIZE)) < 0)
         return rc;
     if (!inside || !has_magic(record, END64_MAGIC))
         return error_set(EIO, "damaged zip archive: found no zip64 end record at byte %" PRIu64,
@@ -96,13 +101,13 @@ static int read_zip64_trailer(const struct input *input, struct trailer *trailer
     return 0;
 }
 
-static int read_trailer(const struct input *input, struct trailer *trailer)
+static int read_trailer(const struct zip *zip, struct trailer *trailer)
 {
-    size_t size = min_u64(input->size, END_SIZE + UINT16_MAX);
+    size_t size = min_u64(zip->size, END_SIZE + UINT16_MAX);
     uint8_t *tail = malloc(size + 1);
-    int rc = tail ? scan_tail(input, tail, size, trailer) : error_no_memory();
+    int rc = tail ? scan_tail(zip, tail, size, trailer) : error_no_memory();
     free(tail);
-    if (rc < 0 || (rc = read_zip64_trailer(input, trailer)) < 0)
+    if (rc < 0 || (rc = read_zip64_trailer(zip, trailer)) < 0)
         return rc;
 
     if (trailer->disk != 0)
@@ -226,15 +231,22 @@ static int index_names(struct zip *zip)
 
 int zip_init(struct zip *zip, struct input *input)
 {
-    *zip = (struct zip){.input = input};
+    return zip_init_range(zip, input, 0, input->size);
+}
+
+int zip_init_range(struct zip *zip, struct input *input, uint64_t start, uint64_t size)
+{
+    *zip = (struct zip){.input = input, .start = start, .size = size};
+    if (!range_fits(start, size, input->size))
+        return error_cut_short(input, start + size);
     struct trailer trailer;
-    int rc = read_trailer(input, &trailer);
+    int rc = read_trailer(zip, &trailer);
     if (rc < 0)
         return rc;
     zip->directory = malloc(trailer.directory_size + 1);
     if (!zip->directory)
         return error_no_memory();
-    rc = input_read(input, trailer.directory_offset, zip->directory, trailer.directory_size);
+    rc = read_bytes(zip, trailer.directory_offset, zip->directory, trailer.directory_size);
     if (rc == 0)
         rc = parse_entries(zip, trailer.directory_size);
     if (rc == 0)
@@ -287,18 +299,20 @@ int zip_locate(const struct zip *zip, const struct zip_entry *entry, struct exte
 {
     uint8_t local[LOCAL_SIZE];
     int rc = check_method(entry);
-    if (rc < 0 || (rc = input_read(zip->input, entry->header_offset, local, sizeof local)) < 0)
+    if (rc < 0 || (rc = read_bytes(zip, entry->header_offset, local, sizeof local)) < 0)
         return rc;
     if (!has_magic(local, LOCAL_MAGIC))
         return error_set(EIO, "damaged zip archive: member %.*s has no header at byte %" PRIu64,
                          shown_size(entry->name_size), entry->name, entry->header_offset);
 
+    uint64_t offset =
+        entry->header_offset + LOCAL_SIZE + load_u16(local + 26) + load_u16(local + 28);
     *out_extent = (struct extent){
-        .offset = entry->header_offset + LOCAL_SIZE + load_u16(local + 26) + load_u16(local + 28),
+        .offset = zip->start + offset,
         .size = entry->size,
         .packed_size = entry->packed_size,
         .crc = entry->crc,
         .deflated = entry->method == METHOD_DEFLATED,
     };
-    return check_room(entry, out_extent->offset);
+    return check_room(entry, offset);
 }

@@ -26,6 +26,8 @@ struct zip_entry {
 
 struct zip {
     struct input *input; /* borrowed */
+    /* The archive's range of the file. The offsets in its entries count from `start`. */
+    uint64_t start, size;
     uint8_t *directory;
     struct zip_entry *entries; /* in the directory's order */
     size_t count;
@@ -36,6 +38,10 @@ bool zip_probe(const uint8_t *head, size_t size);
 
 /* Reads the central directory. -EIO for damage. Call zip_deinit() whatever the result. */
 int zip_init(struct zip *zip, struct input *input);
+
+/* The same for an archive that is `size` bytes of a file. Extents still count from the file's
+ * start. */
+int zip_init_range(struct zip *zip, struct input *input, uint64_t start, uint64_t size);
 void zip_deinit(struct zip *zip);
 
 /* The last entry of that name, as in Python; or NULL. */
