@@ -12,30 +12,20 @@ static const struct format *const formats[] = {
     &format_zip, &format_torch_legacy, &format_shard_list,
 };
 
-#define DOWNLOAD_AGAIN "the download failed: check its address and your access, and try again"
-#define CONVERT "convert it with the library that wrote it"
-
-/* By words of what describe_bytes() says. The first that matches counts. */
-static const struct {
-    const char *words, *advice;
-} remedies[] = {
-    {"Git LFS", "run \"git lfs pull\" to fetch the real file"},
-    {"git-annex", "run \"git annex get\" to fetch the real file"},
-    {"HTML", DOWNLOAD_AGAIN},
-    {"XML", DOWNLOAD_AGAIN},
-    {"empty file", "it is a placeholder, or its download or copy failed; get it again"},
-    {"NUL bytes", "it is a placeholder, or its download is unfinished; get it again"},
-    {"compressed", "decompress it first"},
-    {"tar archive", "unpack it first"},
-    {"safetensors", "its header is damaged; download or copy it again"},
-    {"JSON", "give the model's folder, or its *.safetensors.index.json"},
-    {"text", "it may be a placeholder or a server's error message; get the real file"},
-    {"pickle", "only pickles from torch.save can be read without running them"},
-    {"GGML", "convert it to GGUF"},
-    {"HDF5", CONVERT},
-    {"TensorFlow", CONVERT},
-    {"ONNX", CONVERT},
-    {"", "npyfs reads safetensors, GGUF, IRPA, PyTorch, .npz and .npy files"},
+static const char *const advice[BYTES_KIND_COUNT] = {
+    [BYTES_OTHER] = "npyfs reads safetensors, GGUF, IRPA, PyTorch, .npz and .npy files",
+    [BYTES_EMPTY] = "it is a placeholder, or its download or copy failed; get it again",
+    [BYTES_ZEROS] = "it is a placeholder, or its download is unfinished; get it again",
+    [BYTES_TEXT] = "it may be a placeholder or a server's error message; get the real file",
+    [BYTES_JSON] = "give the model's folder, or its *.safetensors.index.json",
+    [BYTES_MARKUP] = "the download failed: check its address and your access, and try again",
+    [BYTES_LFS_POINTER] = "run \"git lfs pull\" to fetch the real file",
+    [BYTES_ANNEX_POINTER] = "run \"git annex get\" to fetch the real file",
+    [BYTES_COMPRESSED] = "decompress it first",
+    [BYTES_TAR] = "unpack it first",
+    [BYTES_SAFETENSORS] = "its header is damaged; download or copy it again",
+    [BYTES_GGML] = "convert it to GGUF",
+    [BYTES_FOREIGN_MODEL] = "convert it with the library that wrote it",
 };
 
 struct head {
@@ -43,21 +33,11 @@ struct head {
     size_t size;
 };
 
-/* A protocol buffer whose first fields are a model's: a small version, then a name or a graph. */
-static bool is_onnx(const struct head *head)
-{
-    const uint8_t *bytes = head->bytes;
-    return head->size > 8 && bytes[0] == 0x08 && bytes[1] >= 3 && bytes[1] < 32 &&
-           (bytes[2] == 0x12 || bytes[2] == 0x3a);
-}
-
 static int refuse(const struct head *head)
 {
-    const char *found = is_onnx(head) ? "an ONNX model" : describe_bytes(head->bytes, head->size);
-    size_t i = 0;
-    while (!strstr(found, remedies[i].words))
-        i++;
-    return error_set(EINVAL, "found %s, expected a file of tensors; %s", found, remedies[i].advice);
+    return error_set(EINVAL, "found %s, expected a file of tensors; %s",
+                     describe_bytes(head->bytes, head->size),
+                     advice[classify_bytes(head->bytes, head->size)]);
 }
 
 static int identify(const struct input *input, const struct format **out_format)
