@@ -31,6 +31,8 @@ typedef struct npyfs_options {
     /* Hears of tensors that are left out; on any thread, for as long as the provider lives. */
     void (*warn)(void *context, const char *message);
     void *warn_context;
+    /* How long a read waits for the job that offers a tensor. 0 is the default, a minute. */
+    uint64_t wait_ms;
 } npyfs_options;
 
 /* Opens a store, an arena or a mount point. Formats are told by content. */
@@ -49,7 +51,10 @@ typedef struct npyfs_member {
 NPYFS_API int npyfs_provider_join(const npyfs_member *members, size_t count,
                                   npyfs_provider **out_provider);
 
-/* A read-only provider that shows the present state for good, whatever is committed later. */
+/*
+ * A read-only provider that shows the present state for good, whatever is committed later. It waits
+ * for each job to serve all that it offers, from one step.
+ */
 NPYFS_API int npyfs_provider_freeze(npyfs_provider *provider, npyfs_provider **out_provider);
 
 NPYFS_API npyfs_provider *npyfs_provider_retain(npyfs_provider *provider);

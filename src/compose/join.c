@@ -83,6 +83,25 @@ static int join_open(npyfs_provider *provider, const char *path, struct content 
     return rc < 0 ? rc : error_set(EISDIR, "%s is a folder", path);
 }
 
+static int join_await_step(npyfs_provider *provider, const char *path, uint64_t version,
+                           int64_t deadline, uint64_t *out_version)
+{
+    const struct join *join = join_of(provider);
+    for (size_t i = 0; i < join->count; i++) {
+        char *own;
+        int rc = member_path(&join->members[i], path, &own);
+        if (rc == 0)
+            continue;
+        if (rc > 0)
+            rc =
+                provider_await_step(join->members[i].provider, own, version, deadline, out_version);
+        free(own);
+        if (rc != -ENOENT)
+            return rc;
+    }
+    return error_set(ENOENT, "no job offers %s any more", path);
+}
+
 /* Gives a read-only provider for a member's, or NULL to leave the member out. */
 typedef int derive_fn(npyfs_provider *provider, const void *argument, npyfs_provider **out_derived);
 
@@ -124,6 +143,48 @@ static int derive_frozen(npyfs_provider *provider, const void *unused, npyfs_pro
 static int join_freeze(npyfs_provider *provider, npyfs_provider **out_frozen)
 {
     int rc = derive_join(join_of(provider), derive_frozen, NULL, out_frozen);
+    return rc < 0 || *out_frozen ? rc : join_assemble(NULL, 0, out_frozen);
+}
+
+/* The paths of a join, on their way to its members. */
+struct part {
+    const struct join *join;
+    const char *const *paths;
+    size_t count;
+};
+
+/* Adds the member's own path for what it has at or below `path`, if it can have anything there. */
+static int add_own_path(const struct join_member *member, const char *path, char **own,
+                        size_t *count)
+{
+    int rc = member_path(member, path_within(member->at, path) ? member->at : path, &own[*count]);
+    *count += rc > 0;
+    return rc < 0 ? rc : 0;
+}
+
+static int derive_part(npyfs_provider *provider, const void *argument, npyfs_provider **out_derived)
+{
+    const struct part *part = argument;
+    const struct join *join = part->join;
+    char **own = calloc(part->count + 1, join->count * sizeof *own);
+    size_t count = 0;
+    int rc = own ? 0 : error_no_memory();
+    for (size_t i = 0; i < join->count; i++)
+        for (size_t j = 0; rc == 0 && join->members[i].provider == provider && j < part->count; j++)
+            rc = add_own_path(&join->members[i], part->paths[j], own, &count);
+    if (rc == 0)
+        rc = provider_freeze_part(provider, (const char *const *)own, count, out_derived);
+    while (count > 0)
+        free(own[--count]);
+    free(own);
+    return rc;
+}
+
+static int join_freeze_part(npyfs_provider *provider, const char *const *paths, size_t count,
+                            npyfs_provider **out_frozen)
+{
+    struct part part = {join_of(provider), paths, count};
+    int rc = derive_join(part.join, derive_part, &part, out_frozen);
     return rc < 0 || *out_frozen ? rc : join_assemble(NULL, 0, out_frozen);
 }
 
@@ -269,7 +330,10 @@ static const struct provider_ops join_ops = {
     .stat = join_stat,
     .open = join_open,
     .list = join_list,
+    .describe = join_describe,
     .freeze = join_freeze,
+    .freeze_part = join_freeze_part,
+    .await_step = join_await_step,
     .metadata = join_metadata,
     .usage = join_usage,
     .check = join_check,

@@ -33,6 +33,7 @@ bool join_is_first_use(const struct join *join, size_t member);
 
 int join_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn *visit,
               void *context);
+int join_describe(npyfs_provider *provider, const char *path, layout_fn *visit, void *context);
 int join_check_overlaps(const struct join *join);
 
 int join_writable(npyfs_provider *provider, const char *path);

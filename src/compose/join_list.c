@@ -10,7 +10,9 @@ struct listing {
     const struct join *join;
     const char *folder;
     bool deep;
-    entry_fn *visit; /* NULL to search for duplicates */
+    /* With neither, it searches for duplicates. */
+    entry_fn *visit;
+    layout_fn *describe;
     void *context;
     /* Whether several members have a share, so that `seen` is needed. */
     bool merging;
@@ -36,39 +38,50 @@ static int duplicate(const struct listing *listing, const char *path, const char
 }
 
 static int show(struct listing *listing, const char *path, const char *name,
-                const struct entry *entry)
+                const struct entry *entry, const struct layout *layout)
 {
+    bool searching = !listing->visit && !listing->describe;
     if (listing->merging) {
         uint32_t node;
         int rc = tree_insert(&listing->seen, path, &node);
         if (rc < 0)
             return rc;
         uint32_t first = listing->seen.nodes[node].value;
-        if (first && !listing->visit && !(entry->folder && first % 2))
+        if (first && searching && !(entry->folder && first % 2))
             return duplicate(listing, path, name, first);
         if (first)
             return 0;
         listing->seen.nodes[node].value = (uint32_t)(listing->member + 1) * 2 + entry->folder;
     }
-    int rc = listing->visit ? listing->visit(listing->context, path, name, entry) : 0;
+    int rc = 0;
+    if (listing->describe)
+        rc = listing->describe(listing->context, path, name, entry, layout);
+    else if (listing->visit)
+        rc = listing->visit(listing->context, path, name, entry);
     listing->ended = rc != 0;
     return rc;
 }
 
-static int show_from_member(void *context, const char *own, const char *name,
-                            const struct entry *entry)
+static int describe_from_member(void *context, const char *own, const char *name,
+                                const struct entry *entry, const struct layout *layout)
 {
     struct listing *listing = context;
     const struct join_member *member = &listing->join->members[listing->member];
     const char *rest = path_within(own, member->root);
     if (!*member->at)
-        return show(listing, rest, name, entry);
+        return show(listing, rest, name, entry, layout);
     text_truncate(&listing->path, 0);
     text_add_string(&listing->path, member->at);
     text_add(&listing->path, "/", 1);
     text_add_string(&listing->path, rest);
     return listing->path.failed ? text_status(&listing->path)
-                                : show(listing, listing->path.data, name, entry);
+                                : show(listing, listing->path.data, name, entry, layout);
+}
+
+static int show_from_member(void *context, const char *own, const char *name,
+                            const struct entry *entry)
+{
+    return describe_from_member(context, own, name, entry, NULL);
 }
 
 /* Shows the folders on the way from the listed one down to a member. */
@@ -85,7 +98,7 @@ static int show_way(struct listing *listing, const char *at)
         rc = listing->path.failed ? error_no_memory()
                                   : provider_stat(provider, listing->path.data, &entry);
         if (rc == 0)
-            rc = show(listing, listing->path.data, NULL, &entry);
+            rc = show(listing, listing->path.data, NULL, &entry, NULL);
     } while (rc == 0 && *end && listing->deep);
     return rc;
 }
@@ -104,8 +117,10 @@ static int list_member(struct listing *listing, bool *found)
     } else if ((rc = member_path(member, listing->folder, &own)) <= 0) {
         return rc;
     }
-    rc = provider_list(member->provider, own ? own : member->root, listing->deep, show_from_member,
-                       listing);
+    const char *path = own ? own : member->root;
+    rc = listing->describe
+             ? provider_describe(member->provider, path, describe_from_member, listing)
+             : provider_list(member->provider, path, listing->deep, show_from_member, listing);
     free(own);
     if (!listing->ended && (rc == -ENOENT || rc == -ENOTDIR))
         return 0;
@@ -160,6 +175,23 @@ int join_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn 
     struct entry entry;
     rc = provider_stat(provider, folder, &entry);
     return rc < 0 || entry.folder ? rc : error_set(ENOTDIR, "%s is no folder", folder);
+}
+
+int join_describe(npyfs_provider *provider, const char *path, layout_fn *visit, void *context)
+{
+    const struct join *join = join_of(provider);
+    int shares = join->count > 1 ? count_shares(join, path) : 1;
+    if (shares < 0)
+        return shares;
+    struct listing listing = {.join = join,
+                              .folder = path,
+                              .deep = true,
+                              .describe = visit,
+                              .context = context,
+                              .merging = shares > 1};
+    bool found;
+    int rc = run_listing(&listing, &found);
+    return rc != 0 || found || !*path ? rc : error_set(ENOENT, "there is no %s", path);
 }
 
 /* Returns 1 if the folder of member `index` needs a search: it is shared, and not searched yet. */

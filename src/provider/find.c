@@ -1,4 +1,5 @@
 /* Tensors by name, over a tree of files: finding, loading and listing. */
+#include "base/grow.h"
 #include "provider/name.h"
 #include "provider/provider.h"
 
@@ -166,6 +167,36 @@ int npyfs_provider_load(npyfs_provider *provider, const char *scope, const char 
     return rc;
 }
 
+int provider_freeze_names(npyfs_provider *provider, const char *const *names, size_t count,
+                          npyfs_provider **out_frozen)
+{
+    *out_frozen = NULL;
+    if (!provider->ops->freeze_part)
+        return npyfs_provider_freeze(provider, out_frozen);
+    /* An offer is one array at its name's own path, so no other place has to be searched. */
+    char **paths = calloc(count + 1, sizeof *paths);
+    int rc = paths ? 0 : error_no_memory();
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        struct place place;
+        rc = own_place(names[i], &place);
+        paths[i] = place.path;
+    }
+    if (rc == 0)
+        rc = provider_freeze_part(provider, (const char *const *)paths, count, out_frozen);
+    for (size_t i = 0; paths && i < count; i++)
+        free(paths[i]);
+    free(paths);
+    return rc;
+}
+
+int provider_is_computed(npyfs_provider *provider, const char *name)
+{
+    struct place place;
+    int rc = provider_find(provider, name, &place);
+    free(place.path);
+    return rc < 0 ? rc : place.exists && place.entry.attributes.tag == TAG_COMPUTED;
+}
+
 /* Returns 1 and the path of the scope's folder, or 0 if there is none. */
 static int find_scope(npyfs_provider *provider, const char *scope, struct text *folder)
 {
@@ -204,6 +235,12 @@ int npyfs_provider_has_scope(npyfs_provider *provider, const char *scope)
     return rc != 0 ? rc : find_arrays(provider, scope, &count);
 }
 
+/* A tensor with TAG_COMPUTED, which is visited after all others. */
+struct computed {
+    uint64_t stamp;
+    size_t name; /* where it starts in `computed_names` */
+};
+
 struct walk {
     npyfs_provider *provider;
     npyfs_visit_fn *visit;
@@ -213,6 +250,9 @@ struct walk {
     struct text name;
     /* Whether the visitor ended the listing, so that the result is its own. */
     bool ended;
+    struct computed *computed;
+    size_t computed_count, computed_capacity;
+    struct text computed_names;
 };
 
 static int visit_name(struct walk *walk)
@@ -250,6 +290,35 @@ static int visit_arrays(struct walk *walk, uint64_t count)
     return rc;
 }
 
+static int hold_back(struct walk *walk, uint64_t stamp)
+{
+    int rc = grow(&walk->computed, &walk->computed_capacity, walk->computed_count + 1);
+    if (rc < 0)
+        return rc;
+    walk->computed[walk->computed_count++] = (struct computed){stamp, walk->computed_names.size};
+    text_add(&walk->computed_names, walk->name.data, walk->name.size + 1);
+    return text_status(&walk->computed_names);
+}
+
+static int by_stamp(const void *a, const void *b)
+{
+    const struct computed *left = a, *right = b;
+    return (left->stamp > right->stamp) - (left->stamp < right->stamp);
+}
+
+static int visit_computed(struct walk *walk)
+{
+    if (walk->computed_count > 1)
+        qsort(walk->computed, walk->computed_count, sizeof *walk->computed, by_stamp);
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < walk->computed_count; i++) {
+        text_truncate(&walk->name, 0);
+        text_add_string(&walk->name, walk->computed_names.data + walk->computed[i].name);
+        rc = visit_name(walk);
+    }
+    return rc;
+}
+
 static int visit_file(void *context, const char *path, const char *kept, const struct entry *entry)
 {
     struct walk *walk = context;
@@ -259,13 +328,15 @@ static int visit_file(void *context, const char *path, const char *kept, const s
     int rc = name_restore(path, kept, &walk->name);
     if (rc < 0)
         return rc;
-    return entry->array_count == 1 ? visit_name(walk) : visit_arrays(walk, entry->array_count);
+    if (entry->array_count > 1)
+        return visit_arrays(walk, entry->array_count);
+    return entry->attributes.tag == TAG_COMPUTED ? hold_back(walk, entry->stamp) : visit_name(walk);
 }
 
 int npyfs_provider_list(npyfs_provider *provider, const char *scope, npyfs_visit_fn *visit,
                         void *context)
 {
-    struct walk walk = {provider, visit, context, scope ? scope : "", {0}, false};
+    struct walk walk = {provider, visit, context, .scope = scope ? scope : ""};
     struct text folder = {0};
     uint64_t count;
     int rc = find_arrays(provider, walk.scope, &count);
@@ -279,6 +350,10 @@ int npyfs_provider_list(npyfs_provider *provider, const char *scope, npyfs_visit
         if (!walk.ended && (rc == -ENOENT || rc == -ENOTDIR))
             rc = 0;
     }
+    if (rc == 0)
+        rc = visit_computed(&walk);
+    free(walk.computed);
+    text_deinit(&walk.computed_names);
     text_deinit(&folder);
     text_deinit(&walk.name);
     return rc;
@@ -311,7 +386,7 @@ static int visit_scope(void *context, const char *path, const char *kept, const 
 
 int npyfs_provider_scopes(npyfs_provider *provider, npyfs_visit_fn *visit, void *context)
 {
-    struct walk walk = {provider, visit, context, "", {0}, false};
+    struct walk walk = {provider, visit, context, .scope = ""};
     int rc = provider_list(provider, "", false, visit_scope, &walk);
     text_deinit(&walk.name);
     return rc;

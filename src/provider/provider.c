@@ -132,6 +132,24 @@ int npyfs_provider_freeze(npyfs_provider *provider, npyfs_provider **out_provide
     return 0;
 }
 
+int provider_freeze_part(npyfs_provider *provider, const char *const *paths, size_t count,
+                         npyfs_provider **out_frozen)
+{
+    *out_frozen = NULL;
+    if (!provider->ops->freeze_part)
+        return npyfs_provider_freeze(provider, out_frozen);
+    return provider->ops->freeze_part(provider, paths, count, out_frozen);
+}
+
+int provider_await_step(npyfs_provider *provider, const char *path, uint64_t version,
+                        int64_t deadline, uint64_t *out_version)
+{
+    *out_version = 0;
+    if (!provider->ops->await_step)
+        return error_set(ENOENT, "no job offers %s", path);
+    return provider->ops->await_step(provider, path, version, deadline, out_version);
+}
+
 npyfs_provider *npyfs_provider_retain(npyfs_provider *provider)
 {
     refs_take(&provider->refs);

@@ -22,9 +22,12 @@ struct attributes {
     uint32_t gid;
     int64_t atime_ns;
     int64_t mtime_ns;
-    /* Stored for overlays, and meaningless to everyone else. */
+    /* TAG_COMPUTED, or a value that an overlay stores for itself; else 0. */
     uint32_t tag;
 };
+
+/* Files with this tag were computed in the order of their stamps, and are listed in it by name. */
+#define TAG_COMPUTED 2
 
 /* Which members of a `struct attributes` are meant. */
 enum {
@@ -39,6 +42,12 @@ enum {
 struct entry {
     bool folder;
     bool shared;
+    /*
+     * A job offers this file. Its stamp and sizes are provisional: opening it waits for the job,
+     * and gives content that is `served` instead, with a stamp and perhaps a shape of its own.
+     */
+    bool offered;
+    bool served;
     /* Nothing can change it but a store being replaced, so it may be cached for a moment. */
     bool read_only;
     struct attributes attributes;
@@ -74,6 +83,8 @@ struct content_ops {
 int content_new(const struct entry *entry, npyfs_tensor *tensor, struct content **out_content);
 /* Sets the count and sizes in `entry` to those of a file that holds `tensor` alone. */
 void entry_measure(struct entry *entry, const npyfs_tensor *tensor);
+/* A tensor that has a type and a shape, but whose values are -ENODATA. */
+int outline_new(const struct layout *layout, npyfs_tensor **out_tensor);
 struct content *content_retain(struct content *content);
 void content_release(struct content *content);
 
@@ -111,6 +122,8 @@ enum {
     CHANGE_LENIENT = 1 << 2,
     /* A rename swaps two existing entries. */
     CHANGE_EXCHANGE = 1 << 3,
+    /* On a commit's first change: -ETIMEDOUT after a few milliseconds behind another writer. */
+    CHANGE_IMPATIENT = 1 << 4,
 };
 
 struct change {
@@ -148,6 +161,10 @@ struct usage {
 /* Sees one entry of a listing. `name` is for name_restore(). Any result but 0 ends the listing. */
 typedef int entry_fn(void *context, const char *path, const char *name, const struct entry *entry);
 
+/* The same with a layout, which lasts for the call. It is NULL unless the file has one array. */
+typedef int layout_fn(void *context, const char *path, const char *name, const struct entry *entry,
+                      const struct layout *layout);
+
 /* What a source may have beside its tensors. Each shows as a provider of its own, for reading. */
 enum aspect {
     /* A model's other files, such as config.json, as vectors of bytes under their file names. */
@@ -161,7 +178,7 @@ enum aspect {
 struct provider_ops {
     /* -ENOENT, also where a parent is no folder. The root always exists. */
     int (*stat)(npyfs_provider *provider, const char *path, struct entry *out_entry);
-    /* -EISDIR for a folder. */
+    /* -EISDIR for a folder. It waits for the job that offers the file, if any; see waiter.h. */
     int (*open)(npyfs_provider *provider, const char *path, struct content **out_content);
     /*
      * Visits a folder's children, or with `deep` all below it, as of one commit. A store keeps its
@@ -169,8 +186,27 @@ struct provider_ops {
      */
     int (*list)(npyfs_provider *provider, const char *folder, bool deep, entry_fn *visit,
                 void *context);
+    /*
+     * Visits the file at `path`, or all below that folder, with their layouts. It asks no job.
+     * NULL where listing and opening each file does as well.
+     */
+    int (*describe)(npyfs_provider *provider, const char *path, layout_fn *visit, void *context);
     /* See npyfs_provider_freeze(). NULL for a provider that never changes. */
     int (*freeze)(npyfs_provider *provider, npyfs_provider **out_frozen);
+    /*
+     * A freeze that asks jobs, all at once, only for the files at or below `paths`. With none it
+     * never waits. The other offers are still listed, and open as outlines; freezing the result
+     * again asks for more of them, and keeps the stored tensors as they are. An offer that its job
+     * has no value for is left out, with a warning. NULL for a provider that has no offers.
+     */
+    int (*freeze_part)(npyfs_provider *provider, const char *const *paths, size_t count,
+                       npyfs_provider **out_frozen);
+    /*
+     * Sleeps until the offer at `path` is past `version`, and gives the new one. -ENOENT once it is
+     * not offered; -ETIMEDOUT at `deadline`, on CLOCK_MONOTONIC. NULL likewise.
+     */
+    int (*await_step)(npyfs_provider *provider, const char *path, uint64_t version,
+                      int64_t deadline, uint64_t *out_version);
     /* A new reference to a JSON object, not to be changed. Callers get an empty one for none. */
     int (*metadata)(npyfs_provider *provider, struct json_t **out_object);
     int (*usage)(npyfs_provider *provider, struct usage *out_usage);
@@ -193,6 +229,12 @@ struct provider_ops {
 
     /* NULL for a provider with no snapshots. An open snapshot outlives being dropped. */
     int (*snapshot_make)(npyfs_provider *provider, const char *name);
+    /*
+     * Only arenas have this. The snapshot also holds the files of `puts`, in place of any at their
+     * paths, while the present tree stays as it is. It asks no job.
+     */
+    int (*snapshot_with)(npyfs_provider *provider, const char *name, struct change *puts,
+                         size_t count);
     int (*snapshot_drop)(npyfs_provider *provider, const char *name);
     int (*snapshot_open)(npyfs_provider *provider, const char *name, npyfs_provider **out_frozen);
     /*
@@ -222,6 +264,11 @@ int provider_stat(npyfs_provider *provider, const char *path, struct entry *out_
 int provider_open(npyfs_provider *provider, const char *path, struct content **out_content);
 int provider_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn *visit,
                   void *context);
+int provider_describe(npyfs_provider *provider, const char *path, layout_fn *visit, void *context);
+int provider_freeze_part(npyfs_provider *provider, const char *const *paths, size_t count,
+                         npyfs_provider **out_frozen);
+int provider_await_step(npyfs_provider *provider, const char *path, uint64_t version,
+                        int64_t deadline, uint64_t *out_version);
 int provider_metadata(npyfs_provider *provider, struct json_t **out_object);
 int provider_usage(npyfs_provider *provider, struct usage *out_usage);
 int provider_check(npyfs_provider *provider, npyfs_visit_fn *report, void *context);
@@ -238,6 +285,9 @@ int provider_snapshot_drop(npyfs_provider *provider, const char *name);
 int provider_snapshot_open(npyfs_provider *provider, const char *name, npyfs_provider **out_frozen);
 int provider_snapshot_list(npyfs_provider *provider, const char *name, entry_fn *visit,
                            void *context);
+
+/* provider_open() that never waits: an offered file opens as an outline. */
+int provider_peek(npyfs_provider *provider, const char *path, struct content **out_content);
 
 /* Where a tensor of some name is, or would be put. */
 struct place {
@@ -262,6 +312,13 @@ int provider_find_target(npyfs_provider *provider, const char *name, struct plac
 /* Finds and opens a name, in one call to the provider as a rule. `out_entry` is its file's. */
 int provider_load(npyfs_provider *provider, const char *name, struct entry *out_entry,
                   npyfs_tensor **out_tensor);
+
+/* provider_freeze_part() for the files of these tensors. Names that are missing are no error. */
+int provider_freeze_names(npyfs_provider *provider, const char *const *names, size_t count,
+                          npyfs_provider **out_frozen);
+
+/* Returns 1 if the tensor is listed in the order of its computation, among others that are. */
+int provider_is_computed(npyfs_provider *provider, const char *name);
 
 /* Copies a public struct of any version, of at least `least` bytes. Unknown members must be 0. */
 int struct_read(const void *given, size_t given_size, size_t least, void *out, size_t size);

@@ -47,10 +47,30 @@ int relay_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn
     return done_with(target, provider_list(target, folder, deep, visit, context));
 }
 
+int relay_describe(npyfs_provider *provider, const char *path, layout_fn *visit, void *context)
+{
+    npyfs_provider *target = current(provider);
+    return done_with(target, provider_describe(target, path, visit, context));
+}
+
 int relay_freeze(npyfs_provider *provider, npyfs_provider **out_frozen)
 {
-    *out_frozen = current(provider);
-    return 0;
+    npyfs_provider *target = current(provider);
+    return done_with(target, npyfs_provider_freeze(target, out_frozen));
+}
+
+int relay_freeze_part(npyfs_provider *provider, const char *const *paths, size_t count,
+                      npyfs_provider **out_frozen)
+{
+    npyfs_provider *target = current(provider);
+    return done_with(target, provider_freeze_part(target, paths, count, out_frozen));
+}
+
+int relay_await_step(npyfs_provider *provider, const char *path, uint64_t version, int64_t deadline,
+                     uint64_t *out_version)
+{
+    npyfs_provider *target = current(provider);
+    return done_with(target, provider_await_step(target, path, version, deadline, out_version));
 }
 
 int relay_metadata(npyfs_provider *provider, struct json_t **out_object)

@@ -89,7 +89,8 @@ static void transfer_deinit(struct transfer *transfer)
     free(transfer->edits);
 }
 
-static int load(struct transfer *transfer, npyfs_provider *provider)
+/* With `lone_offers`, it stops with -ESTALE at an offer that is one of several tensors. */
+static int load(struct transfer *transfer, npyfs_provider *provider, bool lone_offers)
 {
     unload(transfer);
     for (size_t i = 0; i < transfer->count; i++) {
@@ -97,6 +98,8 @@ static int load(struct transfer *transfer, npyfs_provider *provider)
         int rc = provider_load(provider, transfer->edits[i].name, &target->entry, &target->tensor);
         if (rc != 0)
             return rc;
+        if (lone_offers && target->entry.served && transfer->count > 1)
+            return -ESTALE;
     }
     return 0;
 }
@@ -134,21 +137,35 @@ static int confirm(const struct transfer *transfer, npyfs_provider *provider)
     return 0;
 }
 
+static int load_frozen(struct transfer *transfer, npyfs_provider *provider)
+{
+    const char **names = calloc(transfer->count + 1, sizeof *names);
+    if (!names)
+        return error_no_memory();
+    for (size_t i = 0; i < transfer->count; i++)
+        names[i] = transfer->edits[i].name;
+    unload(transfer);
+    npyfs_provider *frozen;
+    int rc = provider_freeze_names(provider, names, transfer->count, &frozen);
+    if (rc == 0)
+        rc = load(transfer, frozen, false);
+    npyfs_provider_release(frozen);
+    free(names);
+    return rc;
+}
+
 static int load_one_commit(struct transfer *transfer, npyfs_provider *provider)
 {
     for (int attempt = 0; attempt < OPTIMISTIC_ATTEMPTS; attempt++) {
-        int rc = load(transfer, provider);
+        int rc = load(transfer, provider, true);
+        if (rc == -ESTALE)
+            break; /* Offers are of one step only if they are asked for together. */
         if (rc == 0)
             rc = confirm(transfer, provider);
         if (rc != -ESTALE)
             return rc;
     }
-    npyfs_provider *frozen;
-    int rc = npyfs_provider_freeze(provider, &frozen);
-    if (rc == 0)
-        rc = load(transfer, frozen);
-    npyfs_provider_release(frozen);
-    return rc;
+    return load_frozen(transfer, provider);
 }
 
 int npyfs_provider_gather(npyfs_provider *provider, const char *scope, const npyfs_span *spans,
@@ -236,7 +253,7 @@ static int write_and_commit(struct transfer *transfer, npyfs_provider *provider,
 
 static int try_scatter(struct transfer *transfer, npyfs_provider *provider, const void *buffer)
 {
-    int rc = load(transfer, provider);
+    int rc = load(transfer, provider, false);
     if (rc == 0)
         rc = check_ranges(transfer);
     for (size_t i = 0; rc == 0 && i < transfer->count; i++)
