@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/nearest.h"
 #include "cli/progress.h"
+#include "index/index.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -22,7 +23,7 @@ static atomic_size_t warning_count;
 static void warn(void *context, const char *message)
 {
     (void)context;
-    warning_count++;
+    warning_count += strncmp(message, INDEX_NOTE, strlen(INDEX_NOTE)) != 0;
     complain("%s", message);
 }
 
