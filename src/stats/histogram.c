@@ -1,16 +1,42 @@
 #include "stats/histogram.h"
 
+#include "stats/kernels.h"
+
 #include <math.h>
 
-static void count_batch(void *context, struct batch *batch)
+/* The least float32 that is not below a number. */
+static float round_up(double number)
 {
-    struct histogram *histogram = context;
+    float nearest = (float)number;
+    return nearest < number ? nextafterf(nearest, INFINITY) : nearest;
+}
+
+/* A vector pass for each edge is quicker than finding the bin of each value. */
+static void count_floats(const struct histogram *histogram, const struct batch *batch,
+                         uint64_t *counts)
+{
+    const struct kernels *kernels = kernels_best();
+    size_t above = kernels->count_at_least(batch->elements, batch->count, INFINITY);
+    for (size_t bin = histogram->bin_count; bin-- > 0;) {
+        size_t from =
+            kernels->count_at_least(batch->elements, batch->count, round_up(histogram->edges[bin]));
+        /* A job may change a shared tensor between two passes. */
+        counts[bin] += from > above ? from - above : 0;
+        above = from;
+    }
+}
+
+static void count_any(const struct histogram *histogram, const struct batch *batch,
+                      uint64_t *counts)
+{
+    double values[BATCH_SIZE];
+    values_decode_reals(batch->dtype, batch->elements, batch->count, values);
     const double *edges = histogram->edges;
     size_t last = histogram->bin_count - 1;
     /* Halves keep the widest range from overflowing. */
     double scale = (double)histogram->bin_count / (edges[last + 1] / 2 - edges[0] / 2);
     for (size_t i = 0; i < batch->count; i++) {
-        double value = batch->values[i];
+        double value = values[i];
         if (!isfinite(value))
             continue;
         /* A guess, which the edges then settle. */
@@ -20,8 +46,23 @@ static void count_batch(void *context, struct batch *batch)
             bin--;
         while (bin < last && value >= edges[bin + 1])
             bin++;
-        histogram->counts[bin]++;
+        counts[bin]++;
     }
+}
+
+static void add_batch(const void *histogram, const struct batch *batch, void *counts)
+{
+    if (batch->dtype->id == DTYPE_FLOAT32)
+        count_floats(histogram, batch, counts);
+    else
+        count_any(histogram, batch, counts);
+}
+
+static void merge_counts(void *context, const void *counts)
+{
+    struct histogram *histogram = context;
+    for (size_t bin = 0; bin < histogram->bin_count; bin++)
+        histogram->counts[bin] += ((const uint64_t *)counts)[bin];
 }
 
 int histogram_make(npyfs_tensor *tensor, const struct summary *summary, advance_fn *advance,
@@ -46,5 +87,13 @@ int histogram_make(npyfs_tensor *tensor, const struct summary *summary, advance_
     for (size_t i = 0; i < count; i++)
         out_histogram->edges[i] = (double)(summary->min + width * (long double)i);
     out_histogram->edges[count] = (double)end;
-    return values_scan(tensor, count_batch, out_histogram, advance);
+    return scan_run(&(struct scan){
+        .tensors = {tensor},
+        .fortran = tensor->layout.fortran,
+        .tally_size = sizeof out_histogram->counts,
+        .add = add_batch,
+        .merge = merge_counts,
+        .context = out_histogram,
+        .advance = advance,
+    });
 }

@@ -2,7 +2,7 @@
 #ifndef STATS_SUMMARY_H
 #define STATS_SUMMARY_H
 
-#include "stats/values.h"
+#include "stats/scan.h"
 
 struct summary {
     enum value_kind kind;

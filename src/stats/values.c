@@ -3,14 +3,14 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "tensor/convert.h"
+#include "tensor/half.h"
 #include "tensor/widen.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define ITEMS_PER_READ (32 * BATCH_SIZE)
-#define WIDEST_NUMBER 16
+#define ITEMS_PER_READ 65536
 
 /* Its format is the machine's own, so only an array of this machine's size can be read. */
 static bool is_long_double(const struct dtype *dtype)
@@ -39,16 +39,6 @@ int values_open_native(npyfs_tensor *tensor, bool fortran, npyfs_tensor **out_na
     struct layout layout;
     int rc = layout_init(&layout, dtype, stored->rank, stored->shape, fortran);
     return rc < 0 ? rc : convert_tensor(tensor, &layout, out_native);
-}
-
-static inline float half_to_float(uint16_t half)
-{
-    /* Scaling rebiases the exponent, and also makes a subnormal number normal. */
-    uint32_t bits = (uint32_t)(half & 0x7fff) << 13;
-    float magnitude;
-    memcpy(&magnitude, &bits, sizeof magnitude);
-    magnitude = bits < 0x0f800000 ? magnitude * 0x1p112f : bits == 0x0f800000 ? INFINITY : NAN;
-    return half & 0x8000 ? -magnitude : magnitude;
 }
 
 void values_decode(enum dtype_id id, const void *restrict elements, size_t count,
@@ -84,7 +74,7 @@ void values_decode(enum dtype_id id, const void *restrict elements, size_t count
 #undef DECODE
 }
 
-static void decode_reals(const struct dtype *dtype, const void *elements, size_t count, double *out)
+void values_decode_reals(const struct dtype *dtype, const void *elements, size_t count, double *out)
 {
     if (value_kind_of(dtype) != VALUE_COMPLEX) {
         values_decode(dtype->id, elements, count, out);
@@ -98,41 +88,17 @@ static void decode_reals(const struct dtype *dtype, const void *elements, size_t
     }
 }
 
-static int scan_native(npyfs_tensor *native, const struct dtype *stored, char *buffer,
-                       batch_fn *visit, void *context, advance_fn *advance)
+struct exact value_exact(const struct dtype *dtype, const void *elements, size_t index)
 {
-    const struct dtype *dtype = native->layout.dtype;
-    size_t item_size = dtype->block_bytes;
-    struct batch batch;
-    for (uint64_t first = 0; first < native->layout.items; first += ITEMS_PER_READ) {
-        size_t count = min_u64(ITEMS_PER_READ, native->layout.items - first);
-        int rc = npyfs_tensor_read(native, first * item_size, buffer, count * item_size);
-        if (rc < 0)
-            return rc;
-        for (size_t at = 0; at < count; at += BATCH_SIZE) {
-            batch.first = first + at;
-            batch.count = min_u64(BATCH_SIZE, count - at);
-            batch.elements = buffer + at * item_size;
-            decode_reals(dtype, batch.elements, batch.count, batch.values);
-            visit(context, &batch);
-        }
-        if (advance && (rc = advance(count / stored->block_items * stored->block_bytes)) < 0)
-            return rc;
-    }
-    return 0;
-}
-
-int values_scan(npyfs_tensor *tensor, batch_fn *visit, void *context, advance_fn *advance)
-{
-    npyfs_tensor *native = NULL;
-    char *buffer = malloc(min_u64(ITEMS_PER_READ, tensor->layout.items + 1) * WIDEST_NUMBER);
-    int rc =
-        buffer ? values_open_native(tensor, tensor->layout.fortran, &native) : error_no_memory();
-    if (rc == 0)
-        rc = scan_native(native, tensor->layout.dtype, buffer, visit, context, advance);
-    npyfs_tensor_release(native);
-    free(buffer);
-    return rc;
+    if (dtype->id == DTYPE_INT64)
+        return (struct exact){(long double)((const int64_t *)elements)[index], 0};
+    if (dtype->id == DTYPE_UINT64)
+        return (struct exact){(long double)((const uint64_t *)elements)[index], 0};
+    if (dtype->id == DTYPE_OTHER)
+        return (struct exact){((const long double *)elements)[index], 0};
+    double parts[2] = {0};
+    values_decode(dtype->id, (const char *)elements + index * dtype->block_bytes, 1, parts);
+    return (struct exact){parts[0], parts[1]};
 }
 
 struct doubles {
@@ -155,7 +121,7 @@ static int read_doubles(npyfs_tensor *tensor, uint64_t offset, void *buffer, siz
                                count * dtype->block_bytes);
         if (rc < 0)
             break;
-        decode_reals(dtype, elements, count, values);
+        values_decode_reals(dtype, elements, count, values);
         size_t made = min_u64(size - done, count * sizeof *values - skip);
         memcpy((char *)buffer + done, (char *)values + skip, made);
         done += made;

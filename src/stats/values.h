@@ -4,9 +4,6 @@
 
 #include "tensor/tensor.h"
 
-/* The most values in a batch: few enough that several passes over it stay in the fastest cache. */
-#define BATCH_SIZE 2048
-
 enum value_kind {
     /* Strings, times, records, and blocks that have no decoder. */
     VALUE_OTHER,
@@ -30,23 +27,16 @@ int values_open_native(npyfs_tensor *tensor, bool fortran, npyfs_tensor **out_na
 void values_decode(enum dtype_id id, const void *restrict elements, size_t count,
                    double *restrict out);
 
-/* Hears, on the calling thread, of stored bytes that were read. A failure ends the work. */
-typedef int advance_fn(uint64_t bytes);
+/* The same with one double for each, so that complex numbers give their magnitudes. */
+void values_decode_reals(const struct dtype *dtype, const void *elements, size_t count,
+                         double *out);
 
-struct batch {
-    /* The index of its first element, in the tensor's own order. */
-    uint64_t first;
-    size_t count;
-    /* Complex numbers give their magnitudes. */
-    double values[BATCH_SIZE];
-    /* The elements, aligned and little-endian: doubles cannot hold all 64-bit integers. */
-    const void *elements;
+/* Holds a number of any type exactly, which doubles cannot do for 64-bit integers. */
+struct exact {
+    long double real;
+    long double imaginary;
 };
 
-/* May overwrite the batch's values. */
-typedef void batch_fn(void *context, struct batch *batch);
-
-/* Visits every element of a tensor of numbers. `advance` may be NULL. */
-int values_scan(npyfs_tensor *tensor, batch_fn *visit, void *context, advance_fn *advance);
+struct exact value_exact(const struct dtype *dtype, const void *elements, size_t index);
 
 #endif
