@@ -94,6 +94,16 @@ static int put_selected(struct import *import, const struct selection *selection
     return rc < 0 ? error_prefix(rc, "cannot import %s", name) : 0;
 }
 
+static int put_metadata(struct import *import, npyfs_provider *source)
+{
+    char *json;
+    int rc = npyfs_provider_metadata(source, &json);
+    if (rc == 0)
+        rc = npyfs_txn_set_metadata(import->txn, json);
+    free(json);
+    return rc;
+}
+
 static int import_selection(struct import *import)
 {
     struct selection selection;
@@ -102,6 +112,8 @@ static int import_selection(struct import *import)
         rc = selection_narrow(&selection, import->names, import->name_count, false);
     if (rc == 0)
         rc = begin(import);
+    if (rc == 0)
+        rc = put_metadata(import, selection.source);
     if (rc == 0)
         progress_start("importing", selection_work(&selection));
     for (size_t i = 0; rc == 0 && i < selection.count; i++)
