@@ -41,6 +41,7 @@ int recipe_encode(const struct recipe *recipe, char **out_text)
     add_line(&text, "snapshot", recipe->snapshot);
     add_line(&text, "folder", recipe->folder);
     add_line(&text, "access", recipe->read_only ? "ro" : NULL);
+    add_line(&text, "weights", recipe->dequantize ? "dequantized" : NULL);
     return text_finish(&text, out_text);
 }
 
@@ -78,6 +79,8 @@ static bool read_line(struct recipe *recipe, struct recipe_store *stores, char *
         recipe->folder = line;
     else if (strcmp(key, "access") == 0 && strcmp(line, "ro") == 0)
         recipe->read_only = true;
+    else if (strcmp(key, "weights") == 0 && strcmp(line, "dequantized") == 0)
+        recipe->dequantize = true;
     else
         return false;
     return true;

@@ -24,6 +24,8 @@ struct recipe {
     const char *snapshot;
     const char *folder;
     bool read_only;
+    /* Quantized layers show as float32 weights, as with NPYFS_OPEN_DEQUANTIZE. */
+    bool dequantize;
 };
 
 /*
