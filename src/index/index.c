@@ -50,6 +50,43 @@ void index_follow(struct index *index, const struct index *old)
 {
     index->version = old->version + 1;
     watch_set_follow(&index->watches, &old->watches);
+    if (index->aliases)
+        index_follow(index->aliases, old);
+}
+
+void index_set_edition(struct index *index, enum edition edition)
+{
+    index->edition = edition;
+}
+
+bool index_allows_additions(const struct index *index)
+{
+    return index->edition != EDITION_FIRST;
+}
+
+bool index_renames(struct index *index)
+{
+    return index->renamed = index->edition < EDITION_FIRST_NAMES;
+}
+
+bool index_has_renamed(const struct index *index)
+{
+    return index->renamed;
+}
+
+void index_set_aliases(struct index *index, struct index *first)
+{
+    index->aliases = first;
+}
+
+size_t index_count(const struct index *index)
+{
+    return index->count;
+}
+
+bool index_has_read(const struct index *index, const char *path)
+{
+    return watch_find(&index->watches, path) || parts_include(index->parts, path);
 }
 
 struct watch_set *index_watches(struct index *index)

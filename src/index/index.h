@@ -15,6 +15,12 @@
  */
 #define INDEX_NOTE "note: "
 
+/* Whether a failure says nothing about the files. */
+static inline bool is_lack_of_resources(int rc)
+{
+    return rc == -ENOMEM || rc == -EMFILE || rc == -ENFILE;
+}
+
 struct index;
 struct parts;
 struct watch_set;
@@ -32,6 +38,36 @@ void index_release(struct index *index);
 
 /* Marks a filled index as the next version of `old`. */
 void index_follow(struct index *index, const struct index *old);
+
+/*
+ * Some stores show more tensors than they did in the first release, or other names. An overlay
+ * keeps its changes by name and knows its store by a fingerprint of all tensors, so a store can
+ * still be read as it was then.
+ */
+enum edition {
+    /* A name from the first release is not listed, but still opens. */
+    EDITION_CURRENT,
+    /* It does not. This is for overlays, where two names of one tensor could come to differ. */
+    EDITION_STRICT,
+    /* The first release's names, and beside them the tensors that it left out. */
+    EDITION_FIRST_NAMES,
+    /* Exactly what the first release showed. */
+    EDITION_FIRST,
+};
+
+void index_set_edition(struct index *index, enum edition edition);
+
+/* Whether to add what the first release left out of a source that it opened. */
+bool index_allows_additions(const struct index *index);
+
+/* To be asked on meeting tensors that the first release named otherwise: true for the new names. */
+bool index_renames(struct index *index);
+
+/* Whether it was asked that, and answered true. */
+bool index_has_renamed(const struct index *index);
+
+/* Takes the index that answers for the paths that `index` lacks. */
+void index_set_aliases(struct index *index, struct index *first);
 
 /* What it was read from. */
 struct watch_set *index_watches(struct index *index);
@@ -60,6 +96,8 @@ struct index_item {
  */
 int index_add(struct index *index, const struct index_item *item);
 
+size_t index_count(const struct index *index);
+
 /* Returns 1 if a tensor of that name has been added, else 0; or an error. */
 int index_has(struct index *index, const char *name, size_t name_size);
 
@@ -84,6 +122,9 @@ int index_watch_path(struct index *index, const char *path);
 
 /* Opens and watches a file, or shares the one that is open. A path that fails is watched too. */
 int index_open_file(struct index *index, const char *path, struct input **out_input);
+
+/* Whether a path has been opened or watched, also as a part. */
+bool index_has_read(const struct index *index, const char *path);
 
 /*
  * Puts a folder before the names that are added from now on; NULL for none. The caller keeps the

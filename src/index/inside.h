@@ -48,8 +48,12 @@ struct index {
     uint64_t bytes;
     uint64_t version;
     uint64_t first_stamp;
+    /* The store as the first release showed it, if it had other names then. */
+    struct index *aliases;
 
     /* For filling only. */
+    enum edition edition;
+    bool renamed;
     const char *scope;
     struct text name, path;
     void (*warn)(void *context, const char *message);

@@ -45,6 +45,11 @@ void parts_release(struct parts *parts)
     free(parts);
 }
 
+bool parts_include(const struct parts *parts, const char *path)
+{
+    return parts && watch_find(&parts->set, path);
+}
+
 int parts_open(const struct parts *parts, uint32_t number, struct input **out_input)
 {
     return watch_open(parts->files[number], out_input);

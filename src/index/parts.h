@@ -15,6 +15,8 @@ int parts_add(struct parts **parts, struct input *input, uint32_t *out_number);
 struct parts *parts_retain(struct parts *parts);
 void parts_release(struct parts *parts);
 
+bool parts_include(const struct parts *parts, const char *path);
+
 /* The file, retained. -EIO if it is no longer what it was when it was added. */
 int parts_open(const struct parts *parts, uint32_t number, struct input **out_input);
 

@@ -37,21 +37,26 @@ static struct entry entry_of(const struct index *index, uint32_t number)
     return entry;
 }
 
-static int find(const struct index *index, const char *path, uint32_t *out_node,
+/* Leaves in `*index` the one that has the path: itself, or that of its aliases. */
+static int find(const struct index **index, const char *path, uint32_t *out_node,
                 uint32_t *out_number)
 {
-    if (!tree_find(&index->paths, path, out_node))
-        return error_set(ENOENT, "there is no %s", path);
-    *out_number = *out_node == TREE_ROOT ? 0 : index->paths.nodes[*out_node].value;
+    while (!tree_find(&(*index)->paths, path, out_node)) {
+        if (!(*index)->aliases)
+            return error_set(ENOENT, "there is no %s", path);
+        *index = (*index)->aliases;
+    }
+    *out_number = *out_node == TREE_ROOT ? 0 : (*index)->paths.nodes[*out_node].value;
     return 0;
 }
 
 static int index_stat(npyfs_provider *provider, const char *path, struct entry *out_entry)
 {
+    const struct index *index = index_of(provider);
     uint32_t node, number;
-    int rc = find(index_of(provider), path, &node, &number);
+    int rc = find(&index, path, &node, &number);
     if (rc == 0)
-        *out_entry = entry_of(index_of(provider), number);
+        *out_entry = entry_of(index, number);
     return rc;
 }
 
@@ -85,7 +90,7 @@ static int index_open(npyfs_provider *provider, const char *path, struct content
 {
     const struct index *index = index_of(provider);
     uint32_t node, number;
-    int rc = find(index, path, &node, &number);
+    int rc = find(&index, path, &node, &number);
     if (rc < 0)
         return rc;
     if (number == 0)
@@ -123,7 +128,7 @@ static int index_list(npyfs_provider *provider, const char *folder, bool deep, e
 {
     struct listing listing = {index_of(provider), visit, context};
     uint32_t node, number;
-    int rc = find(listing.index, folder, &node, &number);
+    int rc = find(&listing.index, folder, &node, &number);
     if (rc < 0)
         return rc;
     if (number)
@@ -164,6 +169,7 @@ static void index_destroy(npyfs_provider *provider)
     table_deinit(&index->forms);
     tree_deinit(&index->paths);
     watch_set_deinit(&index->watches);
+    index_release(index->aliases);
     parts_release(index->parts);
     json_decref(index->metadata);
     text_deinit(&index->pool);

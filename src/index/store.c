@@ -22,6 +22,7 @@ struct failure {
 struct store {
     struct relay relay; /* to the current index */
     store_load_fn *load;
+    enum edition edition;
     npyfs_options options;
     /* Held to look and to load; guards `failure`, and comes before the relay's. */
     struct lock look_lock;
@@ -46,10 +47,10 @@ static void set_failure(struct store *store, struct failure *failure)
     free(old);
 }
 
-/* Returns whether this is news. A lack of resources says nothing about the files. */
+/* Returns whether this is news. */
 static bool note_failure(struct store *store, int rc, struct index *attempt)
 {
-    if (rc == -ENOMEM || rc == -EMFILE || rc == -ENFILE)
+    if (is_lack_of_resources(rc))
         return false;
     struct failure *failure = malloc(sizeof *failure);
     if (!failure)
@@ -62,12 +63,37 @@ static bool note_failure(struct store *store, int rc, struct index *attempt)
     return news;
 }
 
+/* A store that the first release refused has no names from then. */
+static int add_aliases(const struct store *store, struct index *index)
+{
+    struct index *first;
+    int rc = index_new(NULL, &first);
+    if (rc < 0)
+        return rc;
+    index_set_edition(first, EDITION_FIRST);
+    rc = store->load(first, store->path);
+    if (rc == 0)
+        index_set_aliases(index, first);
+    else
+        index_release(first);
+    return is_lack_of_resources(rc) ? rc : 0;
+}
+
+static int fill(const struct store *store, struct index *index)
+{
+    index_set_edition(index, store->edition);
+    int rc = store->load(index, store->path);
+    if (rc == 0 && store->edition == EDITION_CURRENT && index_has_renamed(index))
+        rc = add_aliases(store, index);
+    return rc;
+}
+
 static void reload_locked(struct store *store)
 {
     struct index *index;
     int rc = index_new(&store->options, &index);
     if (rc == 0)
-        rc = store->load(index, store->path);
+        rc = fill(store, index);
     if (rc == 0) {
         index_follow(index, index_of(store->relay.target));
         set_failure(store, NULL);
@@ -176,6 +202,12 @@ static const struct provider_ops store_ops = {
 int store_open(const char *path, store_load_fn *load, const npyfs_options *options,
                npyfs_provider **out_provider)
 {
+    return store_open_edition(path, load, EDITION_CURRENT, options, out_provider);
+}
+
+int store_open_edition(const char *path, store_load_fn *load, enum edition edition,
+                       const npyfs_options *options, npyfs_provider **out_provider)
+{
     *out_provider = NULL;
     size_t path_size = strlen(path) + 1;
     struct store *store = calloc(1, sizeof *store + path_size);
@@ -185,6 +217,7 @@ int store_open(const char *path, store_load_fn *load, const npyfs_options *optio
     store->relay.refresh = look_if_due;
     memcpy(store->path, path, path_size);
     store->load = load;
+    store->edition = edition;
     store->mounts = find_mounts(path, UINT64_MAX);
     store->options = (npyfs_options){.warn = options->warn, .warn_context = options->warn_context};
 
@@ -192,7 +225,7 @@ int store_open(const char *path, store_load_fn *load, const npyfs_options *optio
     int rc = index_new(&store->options, &index);
     if (rc == 0) {
         store->relay.target = index_provider(index);
-        rc = load(index, path);
+        rc = fill(store, index);
     }
     if (rc < 0)
         store_destroy(&store->relay.provider);

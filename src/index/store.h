@@ -18,4 +18,8 @@ typedef int store_load_fn(struct index *index, const char *path);
 int store_open(const char *path, store_load_fn *load, const npyfs_options *options,
                npyfs_provider **out_provider);
 
+/* The same in another edition than the current one. */
+int store_open_edition(const char *path, store_load_fn *load, enum edition edition,
+                       const npyfs_options *options, npyfs_provider **out_provider);
+
 #endif
