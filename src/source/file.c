@@ -12,6 +12,9 @@ static const struct format *const formats[] = {
     &format_zip, &format_torch_legacy, &format_shard_list,
 };
 
+/* How many of them, from the start, are those of the first release. */
+#define COMMON_FORMATS 7
+
 static const char *const advice[BYTES_KIND_COUNT] = {
     [BYTES_OTHER] = "npyfs reads safetensors, GGUF, IRPA, PyTorch, .npz and .npy files",
     [BYTES_EMPTY] = "it is a placeholder, or its download or copy failed; get it again",
@@ -68,11 +71,14 @@ int load_file(struct index *index, const char *path)
     return rc < 0 ? error_prefix(rc, "%s", path) : 0;
 }
 
-bool is_store_file(const char *path)
+bool is_common_store_file(const char *path)
 {
     struct input *input;
     const struct format *format;
     bool known = input_open(path, &input) == 0 && identify(input, &format) == 0;
     input_release(input);
-    return known;
+    for (size_t i = 0; known && i < COMMON_FORMATS; i++)
+        if (formats[i] == format)
+            return true;
+    return false;
 }

@@ -1,183 +1,25 @@
-/* Folders as sources. Names choose among a folder's files; content still tells their format. */
+/*
+ * Folders as sources. The tree is searched for the common kinds of weights, and only if that finds
+ * no tensor, again for the other kinds and at a greater depth. So a folder that holds a model and
+ * its conversions shows the model alone.
+ */
 #include "source/load.h"
 
 #include "base/util.h"
-#include "index/watch.h"
 #include "provider/name.h"
+#include "source/passed.h"
+#include "source/weights.h"
 #include "stores/format.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A folder with one of these is a model, and the first of them is all of its weights. */
-static const char *const model_files[] = {
-    "model.safetensors.index.json",
-    "model.safetensors",
-    "diffusion_pytorch_model.safetensors.index.json",
-    "diffusion_pytorch_model.safetensors",
-    "adapter_model.safetensors",
-    "pytorch_model.bin.index.json",
-    "pytorch_model.bin",
-    "diffusion_pytorch_model.bin",
-    "adapter_model.bin",
-};
-
-/* In any other folder, the weights are the files of the first kind that it has. */
-static const char *const weight_kinds[] = {
-    "*.safetensors.index.json",
-    "*.safetensors",
-    "*.bin.index.json",
-    "*.@(pt|pth|ckpt|bin)",
-    "*.gguf",
-    "*.irpa",
-    "*.npz",
-};
-
-#define PART "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]"
-#define PART_SIZE 15
-
 /* Weights are looked for in the folder and in its components, such as a pipeline's "unet". */
-#define MAX_MODEL_DEPTH 1
+#define MODEL_DEPTH 1
+/* The second search also reaches those of a training run, such as "iter_0000100/mp_rank_00". */
+#define DEEP_MODEL_DEPTH 3
 
-struct folder {
-    struct index *index;
-    const char *path;
-    /* From the top folder, and so also where its tensors go. */
-    const char *relative;
-    int depth;
-    struct dirent **entries;
-    int count;
-    size_t *found; /* how many files were loaded, in all folders */
-};
-
-static bool matches(const char *pattern, const char *name)
-{
-    return fnmatch(pattern, name, FNM_EXTMATCH | FNM_PERIOD) == 0;
-}
-
-static const char *find_entry(const struct folder *folder, const char *pattern)
-{
-    for (int i = 0; i < folder->count; i++)
-        if (matches(pattern, folder->entries[i]->d_name))
-            return folder->entries[i]->d_name;
-    return NULL;
-}
-
-static int is_child(const struct dirent *entry)
-{
-    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
-}
-
-/* The watch comes first, so that a change during the scan is noticed. */
-static int scan(struct folder *folder)
-{
-    int rc = index_watch_path(folder->index, folder->path);
-    if (rc < 0)
-        return rc;
-    struct dirent **entries;
-    int count = scandir(folder->path, &entries, is_child, versionsort);
-    if (count < 0)
-        return error_from_errno("cannot list %s", folder->path);
-    folder->entries = entries;
-    folder->count = count;
-    return 0;
-}
-
-static void folder_deinit(struct folder *folder)
-{
-    for (int i = 0; i < folder->count; i++)
-        free(folder->entries[i]);
-    free(folder->entries);
-}
-
-/* Loads a file of weights into the folder's scope, or into its `stem_size` first bytes in that. */
-static int load_weights(const struct folder *folder, const char *name, size_t stem_size)
-{
-    struct text scope = {0};
-    text_add_format(&scope, "%s%s%.*s", folder->relative, *folder->relative && stem_size ? "/" : "",
-                    (int)stem_size, name);
-    char *path = NULL;
-    int rc = scope.failed ? text_status(&scope) : path_join(folder->path, name, &path);
-    if (rc == 0) {
-        index_set_scope(folder->index, scope.size ? scope.data : NULL);
-        rc = load_file(folder->index, path);
-        index_set_scope(folder->index, NULL);
-        ++*folder->found;
-    }
-    free(path);
-    text_deinit(&scope);
-    return rc;
-}
-
-/* The name without its extension, and without its number if it is one part of a set. */
-static size_t stem_size(const char *name)
-{
-    const char *list = strstr(name, ".safetensors.index.json");
-    size_t size = (size_t)((list ? list : strrchr(name, '.')) - name);
-    return matches("?*" PART ".+([!.])", name) ? size - PART_SIZE : size;
-}
-
-static bool is_weights(const struct folder *folder, const char *kind, const char *name)
-{
-    if (!matches(kind, name) || strcmp(name, "training_args.bin") == 0)
-        return false;
-    if (!matches("*.bin", name))
-        return true;
-    /* Anything may be called that. */
-    char *path;
-    bool known = path_join(folder->path, name, &path) < 0 || is_store_file(path);
-    free(path);
-    return known;
-}
-
-/* Loads all of a set of parts that has no list, so that one that is missing is an error. */
-static int load_set(const struct folder *folder, const char *first, size_t scope_size)
-{
-    size_t size = stem_size(first);
-    long count = strtol(first + size + strlen("-00001-of-"), NULL, 10);
-    int rc = 0;
-    for (long part = 1; rc == 0 && part <= count; part++) {
-        struct text name = {0};
-        text_add_format(&name, "%.*s-%05ld%s", (int)size, first, part, first + size + 6);
-        rc = name.failed ? text_status(&name) : load_weights(folder, name.data, scope_size);
-        if (rc == -ENOENT)
-            rc = error_set(ENOENT, "%s: its part %s is missing; download or copy it there",
-                           folder->path, name.data);
-        text_deinit(&name);
-    }
-    return rc;
-}
-
-static bool same_model(const char *a, const char *b)
-{
-    return a && stem_size(a) == stem_size(b) && strncmp(a, b, stem_size(a)) == 0 &&
-           matches("?*" PART ".*", a) && matches("?*" PART ".*", b);
-}
-
-/* One model sits in the folder itself, and several have a scope each. Returns how many. */
-static int load_kind(const struct folder *folder, const char *kind)
-{
-    const char **models = calloc((size_t)folder->count + 1, sizeof *models);
-    if (!models)
-        return error_no_memory();
-    int count = 0, rc = 0;
-    for (int i = 0; i < folder->count; i++) {
-        const char *name = folder->entries[i]->d_name;
-        if (is_weights(folder, kind, name) && !same_model(count ? models[count - 1] : NULL, name))
-            models[count++] = name;
-    }
-    for (int i = 0; rc == 0 && i < count; i++) {
-        size_t scope_size = count > 1 ? stem_size(models[i]) : 0;
-        /* The GGUF reader finds the other parts itself. */
-        rc = matches("?*" PART ".@(safetensors|bin)", models[i])
-                 ? load_set(folder, models[i], scope_size)
-                 : load_weights(folder, models[i], scope_size);
-    }
-    free(models);
-    return rc < 0 ? rc : count;
-}
+typedef int search_fn(const struct folder *folder);
 
 /* A file that is no array is left out with a warning, like a tensor that cannot be shown. */
 static int load_npy(const struct folder *folder)
@@ -188,7 +30,7 @@ static int load_npy(const struct folder *folder)
     if (rc == 0)
         rc = index_open_file(folder->index, folder->path, &input);
     if (rc == 0 && input->size > 0 && (rc = npy_load_as(folder->index, input, name.data)) == 0)
-        ++*folder->found;
+        ++*folder->loaded;
     if (rc == -EINVAL || rc == -EIO || rc == -EEXIST || rc == -ENOENT || rc == -EISDIR ||
         rc == -EACCES) {
         index_skip(folder->index, name.data, name.size, "%s", npyfs_last_error());
@@ -199,24 +41,42 @@ static int load_npy(const struct folder *folder)
     return rc;
 }
 
-static int load_tree(struct folder *folder);
+static int enter(struct folder *folder, search_fn *search)
+{
+    if (folder->depth > NAME_MAX_DEPTH)
+        return error_set(ENAMETOOLONG, "%s: found more than the limit of %d nested folders",
+                         folder->path, NAME_MAX_DEPTH);
+    bool known = index_has_read(folder->index, folder->path);
+    int rc = folder_scan(folder);
+    if (rc != -EACCES)
+        return rc < 0 ? rc : search(folder);
+    if (!known)
+        index_skip(folder->index, folder->relative, strlen(folder->relative), "%s",
+                   npyfs_last_error());
+    return 0;
+}
 
-/* Links to folders are not followed, nor are mounts entered: either could lead in a circle. */
-static int load_child(const struct folder *parent, const struct dirent *entry)
+/* Searches an entry that is a folder, and loads one whose name ends in `suffix` as an array. */
+static int load_child(const struct folder *parent, const struct dirent *entry, search_fn *search,
+                      const char *suffix)
 {
     char *path = NULL, *relative = NULL;
     int rc = path_join(parent->path, entry->d_name, &path);
     if (rc == 0)
         rc = path_join(parent->relative, entry->d_name, &relative);
     if (rc == 0) {
-        struct folder child = {parent->index, path, relative,     parent->depth + 1,
-                               NULL,          0,    parent->found};
-        struct stat status;
-        if (entry->d_type == DT_DIR ||
-            (entry->d_type == DT_UNKNOWN && lstat(path, &status) == 0 && S_ISDIR(status.st_mode)))
-            rc = strcmp(entry->d_name, ".git") == 0 || is_mount_point(path) ? 0 : load_tree(&child);
-        else if (path_is_tensor(entry->d_name))
+        struct folder child = {.index = parent->index,
+                               .path = path,
+                               .relative = relative,
+                               .depth = parent->depth + 1,
+                               .loaded = parent->loaded};
+        size_t size = strlen(entry->d_name), suffix_size = strlen(suffix);
+        if (folder_may_enter(entry, path)) {
+            rc = enter(&child, search);
+        } else if (size > suffix_size && strcmp(entry->d_name + size - suffix_size, suffix) == 0) {
+            relative[strlen(relative) - suffix_size + strlen(NAME_SUFFIX)] = '\0';
             rc = load_npy(&child);
+        }
         folder_deinit(&child);
     }
     free(path);
@@ -224,31 +84,101 @@ static int load_child(const struct folder *parent, const struct dirent *entry)
     return rc;
 }
 
-static int load_scanned(const struct folder *folder)
+static int load_children(const struct folder *folder, search_fn *search, const char *suffix)
 {
     int rc = 0;
-    if (folder->depth <= MAX_MODEL_DEPTH) {
-        for (size_t i = 0; i < COUNT_OF(model_files); i++)
-            if (find_entry(folder, model_files[i]))
-                return load_weights(folder, model_files[i], 0);
-        for (size_t i = 0; rc == 0 && i < COUNT_OF(weight_kinds); i++)
-            rc = load_kind(folder, weight_kinds[i]);
-    }
     for (int i = 0; rc >= 0 && i < folder->count; i++)
-        rc = load_child(folder, folder->entries[i]);
-    return rc < 0 ? rc : 0;
+        rc = load_child(folder, folder->entries[i], search, suffix);
+    return rc;
 }
 
-static int load_tree(struct folder *folder)
+/* sentence-transformers keeps each further module of a model in a folder such as "2_Dense". */
+static int load_modules(const struct folder *folder)
 {
-    if (folder->depth > NAME_MAX_DEPTH)
-        return error_set(ENAMETOOLONG, "%s: found more than the limit of %d nested folders",
-                         folder->path, NAME_MAX_DEPTH);
-    int rc = scan(folder);
-    if (rc != -EACCES)
-        return rc < 0 ? rc : load_scanned(folder);
-    index_skip(folder->index, folder->relative, strlen(folder->relative), "%s", npyfs_last_error());
+    if (!folder_find(folder, "modules.json") || !index_allows_additions(folder->index))
+        return 0;
+    for (int i = 0; i < folder->count; i++) {
+        const struct dirent *entry = folder->entries[i];
+        if (!matches("+([0-9])_+([!.])", entry->d_name))
+            continue;
+        int rc = load_child(folder, entry, weights_load_model, NAME_SUFFIX);
+        if (is_lack_of_resources(rc))
+            return rc;
+        if (rc < 0)
+            index_warn(folder->index, "the module %s is left out: %s", entry->d_name,
+                       npyfs_last_error());
+    }
     return 0;
+}
+
+static int search_common(const struct folder *folder)
+{
+    int rc = 0;
+    if (folder->depth <= MODEL_DEPTH) {
+        rc = weights_load_model(folder);
+        if (rc > 0)
+            return load_modules(folder);
+        if (rc == 0)
+            rc = weights_load_common(folder);
+    }
+    return rc < 0 ? rc : load_children(folder, search_common, NAME_SUFFIX);
+}
+
+static int search_others(const struct folder *folder)
+{
+    int rc = folder->depth <= DEEP_MODEL_DEPTH ? weights_load_other(folder) : 0;
+    if (rc == 0 && folder->depth > MODEL_DEPTH && folder->depth <= DEEP_MODEL_DEPTH &&
+        (rc = weights_load_model(folder)) == 0)
+        rc = weights_load_common(folder);
+    return rc < 0 ? rc : load_children(folder, search_others, NAME_SUFFIX ".gz");
+}
+
+/* The first file that looks like weights of any kind, for a folder in which none were loaded. */
+static const char *last_resort(const struct folder *top)
+{
+    return *top->loaded > 0 ? NULL : folder_find(top, "*.@(h5|onnx|msgpack|tflite|bin|gz|tar|npy)");
+}
+
+/* The first release had no second search, and showed that one file if it could. */
+static int search_again(const struct folder *top)
+{
+    const char *other = last_resort(top);
+    char *path = NULL;
+    int rc = other ? path_join(top->path, other, &path) : 0;
+    bool shown = path && is_common_store_file(path);
+    free(path);
+    if (rc < 0)
+        return rc;
+    if (shown && !index_renames(top->index))
+        return weights_load_file(top, other);
+    return index_allows_additions(top->index) ? search_others(top) : 0;
+}
+
+static int found_nothing(const struct folder *top, bool passed_over)
+{
+    const char *advice = passed_over                       ? "; give one of the files passed over"
+                         : folder_find(top, "config.json") ? "; download the model's weights too"
+                                                           : "";
+    return error_set(EINVAL,
+                     "%s: found a folder with no weights%s, expected an arena, a model or .npy "
+                     "files%s",
+                     top->path, passed_over ? " that its rules take" : "", advice);
+}
+
+static int load_tree(const struct folder *top)
+{
+    int rc = search_common(top);
+    if (rc >= 0 && index_count(top->index) == 0)
+        rc = search_again(top);
+    /* As a rule this fails, and says what the file is. */
+    const char *other = last_resort(top);
+    if (rc >= 0 && other)
+        rc = weights_load_file(top, other);
+    if (rc >= 0)
+        rc = note_passed_over(top->index, top->path);
+    if (rc < 0)
+        return rc;
+    return *top->loaded > 0 ? 0 : found_nothing(top, rc > 0);
 }
 
 /* Adds the revision that refs/main names; nothing if there is no such file. */
@@ -278,7 +208,8 @@ static int load_cache(const struct folder *cache)
     if (rc == 0)
         rc = path_join(cache->path, "snapshots", &snapshots_path);
     struct folder snapshots = {.index = cache->index, .path = snapshots_path};
-    if (rc == 0 && revision.size == 0 && (rc = scan(&snapshots)) == 0 && snapshots.count != 1)
+    if (rc == 0 && revision.size == 0 && (rc = folder_scan(&snapshots)) == 0 &&
+        snapshots.count != 1)
         rc = error_set(EINVAL, "%s: found %d revisions and no refs/main; give one of the folders",
                        snapshots_path, snapshots.count);
     if (rc == 0)
@@ -293,30 +224,16 @@ static int load_cache(const struct folder *cache)
     return rc;
 }
 
-static int found_nothing(const struct folder *folder)
-{
-    /* Loading such a file fails with what it is. */
-    const char *other = find_entry(folder, "*.@(h5|onnx|msgpack|tflite|bin|gz|tar|npy)");
-    if (other)
-        return load_weights(folder, other, 0);
-    return error_set(EINVAL,
-                     "%s: found a folder with no weights, expected an arena, a model or .npy "
-                     "files%s",
-                     folder->path,
-                     find_entry(folder, "config.json") ? "; download the model's weights too" : "");
-}
-
 static int load_top(struct index *index, const char *path, bool may_be_cache)
 {
-    size_t found = 0;
-    struct folder folder = {.index = index, .path = path, .relative = "", .found = &found};
-    int rc = scan(&folder);
-    if (rc == 0 && may_be_cache && find_entry(&folder, "snapshots") &&
-        find_entry(&folder, "@(refs|blobs)"))
-        rc = load_cache(&folder);
-    else if (rc == 0 && (rc = load_scanned(&folder)) == 0 && found == 0)
-        rc = found_nothing(&folder);
-    folder_deinit(&folder);
+    size_t loaded = 0;
+    struct folder top = {.index = index, .path = path, .relative = "", .loaded = &loaded};
+    int rc = folder_scan(&top);
+    if (rc == 0) {
+        bool cache = folder_find(&top, "snapshots") && folder_find(&top, "@(refs|blobs)");
+        rc = may_be_cache && cache ? load_cache(&top) : load_tree(&top);
+    }
+    folder_deinit(&top);
     return rc;
 }
 

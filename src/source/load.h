@@ -7,8 +7,9 @@
 /* A file in any format, which its content tells. Anything else is named, with what to do. */
 int load_file(struct index *index, const char *path);
 
-/* Whether load_file() would know the format. */
-bool is_store_file(const char *path);
+/* Whether the file is safetensors, PyTorch, GGUF, IRPA or NumPy's, which any folder's rules take.
+ */
+bool is_common_store_file(const char *path);
 
 /* A Hugging Face model or cache entry, or else a tree of .npy files and models. */
 int load_folder(struct index *index, const char *path);

@@ -2,6 +2,8 @@
  * Hugging Face's list of shards: JSON whose "weight_map" gives the file of each tensor. The files
  * are whole safetensors or PyTorch stores.
  */
+#include "stores/shards.h"
+
 #include "base/grow.h"
 #include "base/table.h"
 #include "base/text.h"
@@ -22,7 +24,7 @@ struct placement {
 };
 
 struct shard_list {
-    struct index *index;
+    struct index *index; /* NULL where only the weight map is wanted */
     const struct input *input;
     bool has_map, has_metadata;
     struct placement *placements;
@@ -77,7 +79,7 @@ static int read_member(void *context, struct walk *walk, const char *key, size_t
     int rc = walk_value(walk, &value);
     if (plain_key && strcmp(key, "metadata") == 0 && json_is_object(value) && !list->has_metadata) {
         list->has_metadata = true;
-        if (json_object_update_missing(index_metadata(list->index), value) < 0)
+        if (list->index && json_object_update_missing(index_metadata(list->index), value) < 0)
             rc = error_no_memory();
     }
     json_decref(value);
@@ -192,6 +194,13 @@ static int load_file(struct shard_list *list, const struct placement *placements
     return rc < 0 ? error_prefix(rc, "shard %s", list->loading) : 0;
 }
 
+static void list_deinit(struct shard_list *list)
+{
+    table_deinit(&list->by_name);
+    text_deinit(&list->pool);
+    free(list->placements);
+}
+
 static int load(struct index *index, struct input *input)
 {
     struct shard_list list = {.index = index, .input = input};
@@ -209,10 +218,22 @@ static int load(struct index *index, struct input *input)
             end++;
         rc = load_file(&list, &list.placements[first], end - first);
     }
-    table_deinit(&list.by_name);
-    text_deinit(&list.pool);
-    free(list.placements);
+    list_deinit(&list);
     return rc;
+}
+
+bool shard_list_is_orphan(struct index *index, const struct input *input)
+{
+    struct shard_list list = {.input = input};
+    bool orphan = walk_file(input, 0, input->size, read_member, &list) == 0 && list.count > 0;
+    for (size_t i = 0; orphan && i < list.count; i++) {
+        struct input *shard;
+        const char *file = list.pool.data + list.placements[i].file;
+        orphan = index_open_sibling(index, input, file, &shard) == -ENOENT;
+        input_release(shard);
+    }
+    list_deinit(&list);
+    return orphan;
 }
 
 static bool begins_with(const uint8_t *text, size_t size, const char *word)

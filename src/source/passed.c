@@ -1,0 +1,113 @@
+#include "source/passed.h"
+
+#include "provider/name.h"
+#include "source/weights.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A note is made once its list of names is this long. */
+#define LIST_SIZE 600
+
+struct search {
+    struct index *index;
+    size_t others;
+    int passed;
+};
+
+/* The names that are passed over in one folder. */
+struct list {
+    const char *folder;
+    struct text names;
+    int count;
+};
+
+static int flush(struct search *search, struct list *list)
+{
+    int rc = text_status(&list->names);
+    if (rc == 0 && list->count > 0)
+        index_note(search->index, "%s: passed over %s; give %s as the source to see it",
+                   list->folder, list->names.data, list->count > 1 ? "one" : "that");
+    search->passed += list->count;
+    list->count = 0;
+    text_truncate(&list->names, 0);
+    return rc;
+}
+
+static int add_name(struct search *search, struct list *list, const char *name, const char *remark)
+{
+    text_add_format(&list->names, "%s%s%s", list->count++ ? ", " : "", name, remark);
+    return list->names.size > LIST_SIZE ? flush(search, list) : 0;
+}
+
+/* It does not ask the filesystem that the link leads to, which may be our own. */
+static bool is_link_to_folder(const struct dirent *entry, const char *path)
+{
+    struct statx status;
+    return entry->d_type == DT_LNK &&
+           statx(AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, STATX_TYPE, &status) == 0 &&
+           S_ISDIR(status.stx_mode);
+}
+
+static int search_folder(struct search *search, const char *path, int depth);
+
+static int search_entry(struct search *search, struct list *list, const struct dirent *entry,
+                        int depth)
+{
+    char *path;
+    int rc = path_join(list->folder, entry->d_name, &path);
+    if (rc < 0)
+        return rc;
+    if (folder_may_enter(entry, path)) {
+        search->others += !index_has_read(search->index, path);
+        rc = search_folder(search, path, depth + 1);
+    } else if (!index_has_read(search->index, path)) {
+        search->others++;
+        if (is_link_to_folder(entry, path))
+            rc = add_name(search, list, entry->d_name, " (a link to a folder)");
+        else if (is_weights_name(entry->d_name))
+            rc = add_name(search, list, entry->d_name, "");
+    }
+    free(path);
+    return rc;
+}
+
+/* Hidden files are those of tools, such as a download's cache. */
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+static int search_folder(struct search *search, const char *path, int depth)
+{
+    struct dirent **entries = NULL;
+    int count = depth > NAME_MAX_DEPTH ? 0 : scandir(path, &entries, is_visible, versionsort);
+    if (count < 0 && errno == ENOMEM)
+        return error_no_memory();
+    if (count < 0 && !index_has_read(search->index, path))
+        index_note(search->index, "%s: passed over, since it cannot be listed", path);
+
+    struct list list = {.folder = path};
+    int rc = 0;
+    for (int i = 0; i < count; i++) {
+        if (rc == 0 && search->others <= PASSED_MAX_ENTRIES)
+            rc = search_entry(search, &list, entries[i], depth);
+        free(entries[i]);
+    }
+    if (rc == 0)
+        rc = flush(search, &list);
+    text_deinit(&list.names);
+    free(entries);
+    return rc;
+}
+
+int note_passed_over(struct index *index, const char *path)
+{
+    struct search search = {.index = index};
+    int rc = search_folder(&search, path, 0);
+    if (search.others > PASSED_MAX_ENTRIES)
+        index_note(index, "%s: stopped looking for further weights after %d other files", path,
+                   PASSED_MAX_ENTRIES);
+    return rc < 0 ? rc : search.passed;
+}
