@@ -6,6 +6,7 @@ import math
 import operator
 import os
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -87,6 +88,11 @@ class Arena(MutableStore):
         """
         spelling, axes = _dtypes.spell(dtype), _dtypes.axes(shape)
         return adopt(_native.arena_share(self._arena, _names.encode(name), spelling, axes)).raw()
+
+    def set_metadata(self, values: Mapping[str, object]) -> None:
+        """Merges keys into `metadata`, as a commit of its own."""
+        with self.transaction() as changes:
+            changes.set_metadata(values)
 
     def version(self, name: str | None = None) -> int:
         """The commit that last changed the name, or 0 if it is missing; else the last commit."""
