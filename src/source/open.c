@@ -1,5 +1,6 @@
 /* From a path or a recipe to a provider. */
 #include "arena/arena.h"
+#include "compose/dequantize/provider.h"
 #include "compose/join.h"
 #include "compose/overlay.h"
 #include "index/store.h"
@@ -70,6 +71,44 @@ static int open_arena(const char *path, struct opening opening, npyfs_provider *
     return 0;
 }
 
+/* Codes without their scales look like weights, so whoever gets them is told once. */
+static int mention_quantization(npyfs_provider *stores, const char *path,
+                                const npyfs_options *options)
+{
+    char *example = NULL;
+    int rc = options->warn ? dequantize_find_example(stores, &example) : 0;
+    if (!example)
+        return rc;
+    error_record(INDEX_NOTE
+                 "%s is quantized, and weights such as %s show as their codes and scales; for "
+                 "their values use --dequantize, -o dequantize or dequantize=True",
+                 path, example);
+    options->warn(options->warn_context, npyfs_last_error());
+    free(example);
+    return 0;
+}
+
+/* Replaces a store, or stores with their overlay, by what shows of it. NULL on failure. */
+static int show_weights(const char *path, const npyfs_options *options, npyfs_provider **provider)
+{
+    npyfs_provider *stored = *provider;
+    *provider = NULL;
+    int rc = 0;
+    if (options->flags & NPYFS_OPEN_DEQUANTIZE)
+        rc = dequantize_new(stored, provider);
+    else if ((rc = mention_quantization(stored, path, options)) == 0)
+        *provider = npyfs_provider_retain(stored);
+    npyfs_provider_release(stored);
+    return rc < 0 ? error_prefix(rc, "%s", path) : 0;
+}
+
+static int open_store(const char *path, bool under_overlay, const npyfs_options *options,
+                      npyfs_provider **out_provider)
+{
+    int rc = store_open(path, load_path, options, out_provider);
+    return rc < 0 || under_overlay ? rc : show_weights(path, options, out_provider);
+}
+
 static int open_path(const char *path, bool under_overlay, struct opening opening,
                      npyfs_provider **out_provider)
 {
@@ -79,7 +118,7 @@ static int open_path(const char *path, bool under_overlay, struct opening openin
         return rc;
     opening.options.flags &= ~NPYFS_OPEN_CREATE;
     if (!mount && !arena_probe(path))
-        rc = store_open(path, load_path, &opening.options, out_provider);
+        rc = open_store(path, under_overlay, &opening.options, out_provider);
     else if (under_overlay)
         rc = error_set(EINVAL, "%s: found %s, but an overlay goes over stores only", path,
                        mount ? "a mount" : "an arena");
@@ -147,6 +186,8 @@ static int open_overlay(const struct members *stores, const struct recipe *recip
         rc = binding_confirm(arena, recipe, fingerprint);
     if (rc == 0)
         rc = overlay_new(anchor, npyfs_arena_provider(arena), out_provider);
+    if (rc == 0)
+        rc = show_weights(recipe->stores[0].path, &opening.options, out_provider);
     npyfs_arena_close(arena);
     npyfs_provider_release(anchor);
     npyfs_provider_release(joined);
@@ -221,6 +262,8 @@ static int open_recipe(const struct recipe *recipe, struct opening opening,
 {
     if (recipe->read_only)
         opening.options.flags |= NPYFS_OPEN_READ_ONLY;
+    if (recipe->dequantize)
+        opening.options.flags |= NPYFS_OPEN_DEQUANTIZE;
     int rc = open_whole(recipe, opening, out_provider);
     if (rc == 0 && recipe->snapshot) {
         npyfs_provider *whole = *out_provider;
