@@ -5,7 +5,7 @@ PYTHON ?= python3
 PYTHON_CFLAGS = -isystem $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 PYTHON_PACKAGE := $(BUILD)/python/npyfs
 PYTHON_OBJECTS := $(call objects,python)
-PYTHON_FILES := $(wildcard src/python/npyfs/*.py src/python/npyfs/*.pyi src/python/npyfs/py.typed)
+PYTHON_FILES := $(wildcard $(addprefix src/python/npyfs/,*.py */*.py *.pyi py.typed))
 
 .PHONY: python
 
