@@ -13,8 +13,9 @@ python: $(PYTHON_PACKAGE)/_native.abi3.so $(PYTHON_FILES:src/%=$(BUILD)/%)
 
 $(PYTHON_OBJECTS): override CPPFLAGS += $(PYTHON_CFLAGS)
 
-# The library's names stay inside, so that they cannot mix with those of a libnpyfs.so.
-$(PYTHON_PACKAGE)/_native.abi3.so: $(PYTHON_OBJECTS) $(BUILD)/libnpyfs.a
+# The library's names stay inside, so that they cannot mix with those of a libnpyfs.so. Serving
+# offers takes more than the public functions, so this links the archive that shows all of them.
+$(PYTHON_PACKAGE)/_native.abi3.so: $(PYTHON_OBJECTS) $(BUILD)/core.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,--exclude-libs,ALL -o $@ $^ $(LDLIBS)
 

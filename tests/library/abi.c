@@ -34,7 +34,7 @@ MEMBER(npyfs_array, shape, 16, 8);
 MEMBER(npyfs_array, strides, 24, 8);
 MEMBER(npyfs_array, data, 32, 8);
 
-PIN(sizeof(npyfs_options), 48);
+PIN(sizeof(npyfs_options), 56);
 MEMBER(npyfs_options, struct_size, 0, 4);
 MEMBER(npyfs_options, flags, 4, 4);
 MEMBER(npyfs_options, capacity, 8, 8);
@@ -42,6 +42,7 @@ MEMBER(npyfs_options, timeout_ms, 16, 8);
 MEMBER(npyfs_options, overlay, 24, 8);
 MEMBER(npyfs_options, warn, 32, 8);
 MEMBER(npyfs_options, warn_context, 40, 8);
+MEMBER(npyfs_options, wait_ms, 48, 8);
 
 PIN(sizeof(npyfs_member), 16);
 MEMBER(npyfs_member, scope, 0, 8);
