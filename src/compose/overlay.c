@@ -2,6 +2,7 @@
 
 #include "provider/name.h"
 
+#include <jansson.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -206,9 +207,21 @@ static int overlay_snapshot_list(npyfs_provider *provider, const char *name, ent
     return provider_snapshot_list(overlay_of(provider)->arena, name, visit, context);
 }
 
-static int overlay_metadata(npyfs_provider *provider, struct json_t **out_object)
+/* The arena's keys lie over the store's. */
+static int overlay_metadata(npyfs_provider *provider, json_t **out_object)
 {
-    return provider_metadata(overlay_of(provider)->store, out_object);
+    json_t *stored = NULL, *own = NULL;
+    int rc = provider_metadata(overlay_of(provider)->store, &stored);
+    if (rc == 0)
+        rc = provider_metadata(overlay_of(provider)->arena, &own);
+    json_t *merged = rc == 0 ? json_copy(stored) : NULL;
+    if (rc == 0 && json_object_update(merged, own) < 0)
+        rc = error_no_memory();
+    *out_object = rc == 0 ? json_incref(merged) : NULL;
+    json_decref(merged);
+    json_decref(own);
+    json_decref(stored);
+    return rc;
 }
 
 static int overlay_usage(npyfs_provider *provider, struct usage *out_usage)
@@ -252,6 +265,15 @@ static int overlay_notify(npyfs_provider *provider, npyfs_event event)
     return rc < 0 ? rc : npyfs_provider_notify(overlay_of(provider)->arena, event);
 }
 
+static int overlay_aspect(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect)
+{
+    npyfs_provider *store = overlay_of(provider)->store;
+    if (aspect == ASPECT_COMPANIONS)
+        return provider_aspect(store, aspect, out_aspect);
+    *out_aspect = npyfs_provider_retain(aspect == ASPECT_EDITED ? provider : store);
+    return 0;
+}
+
 static int overlay_writable(npyfs_provider *provider, const char *path)
 {
     if (path_within(path, OVERLAY_MARKS))
@@ -287,6 +309,7 @@ static const struct provider_ops overlay_ops = {
     .usage = overlay_usage,
     .check = overlay_check,
     .notify = overlay_notify,
+    .aspect = overlay_aspect,
     .writable = overlay_writable,
     .allocate = overlay_allocate,
     .scratch = overlay_scratch,

@@ -21,6 +21,9 @@
 #define OVERLAY_MARKS "%%taken"
 #define OVERLAY_TAG_LINK 1
 
+/* Set in the stamps of the store's files, to keep them apart from the arena's. */
+#define OVERLAY_STORE_STAMP (UINT64_C(1) << 63)
+
 /*
  * Retains both. `store` keeps its paths and sizes, has one array in each file, and opens each as a
  * new tensor.

@@ -5,9 +5,6 @@
 #include "base/util.h"
 #include "compose/overlay.h"
 
-/* Set in the stamps of the store's files, to keep them apart from the arena's. */
-#define OVERLAY_STORE_STAMP (UINT64_C(1) << 63)
-
 struct overlay {
     npyfs_provider provider;
     npyfs_provider *store;

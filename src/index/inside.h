@@ -2,6 +2,7 @@
 #ifndef INDEX_INSIDE_H
 #define INDEX_INSIDE_H
 
+#include "index/companions.h"
 #include "index/index.h"
 #include "index/parts.h"
 #include "index/watch.h"
@@ -45,6 +46,7 @@ struct index {
     /* Whoever opened the store owns what it shows, and so may change it under an overlay. */
     uint32_t uid, gid;
     struct json_t *metadata;
+    struct companions companions;
     uint64_t bytes;
     uint64_t version;
     uint64_t first_stamp;

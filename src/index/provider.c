@@ -157,6 +157,13 @@ static int index_notify(npyfs_provider *provider, npyfs_event event)
     return 0;
 }
 
+static int index_aspect(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect)
+{
+    if (aspect != ASPECT_COMPANIONS)
+        return 0;
+    return companions_open(&index_of(provider)->companions, out_aspect);
+}
+
 static void index_destroy(npyfs_provider *provider)
 {
     struct index *index = index_of(provider);
@@ -172,6 +179,7 @@ static void index_destroy(npyfs_provider *provider)
     index_release(index->aliases);
     parts_release(index->parts);
     json_decref(index->metadata);
+    companions_deinit(&index->companions);
     text_deinit(&index->pool);
     text_deinit(&index->name);
     text_deinit(&index->path);
@@ -186,5 +194,6 @@ const struct provider_ops index_ops = {
     .metadata = index_give_metadata,
     .usage = index_usage,
     .notify = index_notify,
+    .aspect = index_aspect,
     .destroy = index_destroy,
 };

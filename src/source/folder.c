@@ -6,6 +6,7 @@
 #include "source/load.h"
 
 #include "base/util.h"
+#include "index/companions.h"
 #include "provider/name.h"
 #include "source/passed.h"
 #include "source/weights.h"
@@ -229,6 +230,8 @@ static int load_top(struct index *index, const char *path, bool may_be_cache)
     size_t loaded = 0;
     struct folder top = {.index = index, .path = path, .relative = "", .loaded = &loaded};
     int rc = folder_scan(&top);
+    if (rc == 0)
+        rc = index_set_folder(index, path, is_weights_name);
     if (rc == 0) {
         bool cache = folder_find(&top, "snapshots") && folder_find(&top, "@(refs|blobs)");
         rc = may_be_cache && cache ? load_cache(&top) : load_tree(&top);
