@@ -122,3 +122,14 @@ size_t utf8_decode(const char *bytes, size_t size, uint32_t *out_character)
     *out_character = c;
     return length;
 }
+
+bool is_utf8(const char *bytes, size_t size)
+{
+    for (size_t at = 0, length; at < size; at += length) {
+        uint32_t character;
+        length = utf8_decode(bytes + at, size - at, &character);
+        if (length == 0)
+            return false;
+    }
+    return true;
+}

@@ -35,4 +35,6 @@ void text_deinit(struct text *text);
 /* Decodes the character at the start of `size` bytes. Returns its length; 0 if it is not UTF-8. */
 size_t utf8_decode(const char *bytes, size_t size, uint32_t *out_character);
 
+bool is_utf8(const char *bytes, size_t size);
+
 #endif

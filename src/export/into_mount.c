@@ -26,7 +26,7 @@ static int prepare(const struct delivery *delivery, size_t index)
     struct text file = {0};
     npyfs_tensor *tensor = NULL;
     char *path = NULL;
-    int cut = name_to_path(job->names[index], &file);
+    int cut = name_to_path(export_title(job, index), &file);
     int rc = cut < 0 ? cut : export_load(job, index, &tensor);
     if (rc == 0)
         rc = path_join(delivery->path, job->format == EXPORT_FOLDER ? file.data : "", &path);
@@ -36,7 +36,7 @@ static int prepare(const struct delivery *delivery, size_t index)
         .kind = CHANGE_PUT,
         .flags = CHANGE_PARENTS,
         .path = path,
-        .name = cut > 0 && job->format == EXPORT_FOLDER ? job->names[index] : NULL,
+        .name = cut > 0 && job->format == EXPORT_FOLDER ? export_title(job, index) : NULL,
         .tensors = &delivery->tensors[index],
         .tensor_count = 1,
     };
@@ -92,10 +92,25 @@ static int deliver(const struct export_job *job, npyfs_provider *target, const c
     return rc;
 }
 
+static int holds_only_npy(void)
+{
+    return error_set(EINVAL, "an npyfs mount holds only NPY: export to .npy or to a folder");
+}
+
+int refuse_mount(const char *path)
+{
+    struct path_ends ends;
+    int rc = path_ends_init(&ends, path);
+    if (rc == 0 && is_mount_folder(ends.folder))
+        rc = holds_only_npy();
+    path_ends_deinit(&ends);
+    return rc;
+}
+
 static int write_into(const struct export_job *job, const char *folder, const char *path)
 {
     if (job->format != EXPORT_FOLDER && job->format != EXPORT_NPY)
-        return error_set(EINVAL, "an npyfs mount holds only NPY: export to .npy or to a folder");
+        return holds_only_npy();
 
     /* The kernel knows best who may write here: the source does not see the mount's modes. */
     npyfs_provider *target = NULL;
@@ -109,7 +124,7 @@ static int write_into(const struct export_job *job, const char *folder, const ch
 
 int write_into_mount(const struct export_job *job, const char *path)
 {
-    if (job->format == EXPORT_FOLDER && is_mount_folder(path))
+    if ((job->format == EXPORT_FOLDER || job->format == EXPORT_MODEL) && is_mount_folder(path))
         return write_into(job, path, "");
 
     struct path_ends ends;

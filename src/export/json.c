@@ -1,6 +1,8 @@
 #include "export/json.h"
 
-#include <inttypes.h>
+#include "provider/name.h"
+
+#include <string.h>
 
 static int add_to_text(const char *bytes, size_t size, void *text)
 {
@@ -34,24 +36,50 @@ static json_t *strings_of(json_t *metadata)
     return strings;
 }
 
-void text_add_json_shape(struct text *text, const struct layout *layout)
+/* A header of many tensors is mostly these numbers, and printf would take most of its time. */
+void text_add_json_integers(struct text *text, const int64_t *values, size_t count)
 {
     text_add_string(text, "[");
-    for (size_t axis = 0; axis < layout->rank; axis++)
-        text_add_format(text, "%s%" PRId64, axis > 0 ? "," : "", layout->shape[axis]);
+    for (size_t i = 0; i < count; i++) {
+        char digits[24], *end = digits + sizeof digits, *at = end;
+        for (int64_t value = values[i]; value > 0 || at == end; value /= 10)
+            *--at = (char)('0' + value % 10);
+        if (i > 0)
+            *--at = ',';
+        text_add(text, at, (size_t)(end - at));
+    }
     text_add_string(text, "]");
 }
 
-int text_add_metadata(struct text *text, npyfs_provider *source, const char *before,
-                      size_t before_size, char after)
+static bool needs_no_escape(const char *name)
+{
+    while (*name >= ' ' && *name <= '~' && *name != '"' && *name != '\\')
+        name++;
+    return !*name;
+}
+
+bool text_add_json_name(struct text *text, const char *name)
+{
+    if (needs_no_escape(name)) {
+        text_add_string(text, "\"");
+        text_add_string(text, name);
+        text_add_string(text, "\"");
+        return true;
+    }
+    struct text bytes = {0};
+    name_to_bytes(name, &bytes);
+    bool valid = is_utf8(bytes.data, bytes.size);
+    if (valid)
+        text_add_json(text, bytes.failed ? NULL : json_stringn(bytes.data, bytes.size), 0);
+    text_deinit(&bytes);
+    return valid;
+}
+
+int metadata_as_strings(npyfs_provider *source, json_t **out_object)
 {
     json_t *metadata = NULL;
     int rc = provider_metadata(source, &metadata);
-    if (rc == 0 && json_object_size(metadata) > 0) {
-        text_add(text, before, before_size);
-        text_add_json(text, strings_of(metadata), JSON_COMPACT);
-        text_add(text, &after, 1);
-    }
+    *out_object = rc == 0 ? strings_of(metadata) : NULL;
     json_decref(metadata);
-    return rc < 0 ? rc : text_status(text);
+    return rc < 0 || *out_object ? rc : error_no_memory();
 }

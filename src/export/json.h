@@ -9,14 +9,22 @@
 /* Takes over `value`, which is NULL if making it ran out of memory. The flags are Jansson's. */
 void text_add_json(struct text *text, json_t *value, size_t flags);
 
+/* Adds an array of numbers that are not negative. */
+void text_add_json_integers(struct text *text, const int64_t *values, size_t count);
+
 /* Adds a shape as an array. */
-void text_add_json_shape(struct text *text, const struct layout *layout);
+static inline void text_add_json_shape(struct text *text, const struct layout *layout)
+{
+    text_add_json_integers(text, layout->shape, layout->rank);
+}
+
+/* Adds a tensor's name as a string. Returns false, and adds nothing, if it is not UTF-8. */
+bool text_add_json_name(struct text *text, const char *name);
 
 /*
- * Adds the source's metadata between `before` and `after`, or nothing if it has none. safetensors
- * allows strings alone there, so any other value becomes the string of its JSON.
+ * A new object with the source's metadata. safetensors allows strings alone there, so any other
+ * value becomes the string of its JSON.
  */
-int text_add_metadata(struct text *text, npyfs_provider *source, const char *before,
-                      size_t before_size, char after);
+int metadata_as_strings(npyfs_provider *source, json_t **out_object);
 
 #endif

@@ -16,7 +16,7 @@ int write_npy(const struct export_job *job, struct sink *sink)
         npyfs_tensor *tensor = NULL;
         rc = export_load(job, i, &tensor);
         if (rc == 0)
-            rc = sink_add_npy(sink, job->names[i], tensor);
+            rc = sink_add_npy(sink, job->items[i]->name, tensor);
         npyfs_tensor_release(tensor);
     }
     return rc;

@@ -93,7 +93,7 @@ static int write_local_header(const struct member *member, struct sink *sink)
         rc = sink_add_text(sink, &member->path);
     if (rc == 0)
         rc = sink_add(sink, &extra, sizeof extra);
-    return rc < 0 ? rc : sink_align(sink, MEMBER_ALIGNMENT);
+    return rc < 0 ? rc : sink_add_zeros(sink, padding);
 }
 
 static void add_to_directory(const struct member *member, struct text *directory)
@@ -181,7 +181,7 @@ int write_npz(const struct export_job *job, struct sink *sink)
         /* Members are named like a folder's files, so that unzip cannot be led astray either. */
         rc = export_load_file(job, i, &member.path, &tensor);
         if (rc == 0)
-            rc = write_member(&member, job->names[i], tensor, sink);
+            rc = write_member(&member, job->items[i]->name, tensor, sink);
         if (rc == 0)
             add_to_directory(&member, &directory);
         npyfs_tensor_release(tensor);

@@ -1,114 +1,91 @@
-/* Writes safetensors: a length, a JSON header, and data with no gaps. */
+/* Plans safetensors: a length, a JSON header, and data with no gaps. */
 #include "stores/safetensors.h"
 #include "base/bytes.h"
 #include "base/util.h"
 #include "export/json.h"
-#include "export/writer.h"
+#include "export/plan.h"
 #include "index/index.h"
-#include "provider/name.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
+#define LENGTH_SIZE 8
 #define WIDEST_ALIGNMENT 8
 
-static int add_name(struct text *header, const char *name)
+static int add_name(struct text *head, const char *name)
 {
     if (strcmp(name, SAFETENSORS_METADATA_KEY) == 0)
         return error_set(EINVAL, "%s: safetensors keeps this name for its metadata", name);
+    if (!text_add_json_name(head, name))
+        return error_set(EINVAL, "%s: safetensors cannot hold a name that is not UTF-8", name);
+    return 0;
+}
 
-    struct text bytes = {0};
-    text_add(&bytes, "", 0);
-    name_to_bytes(name, &bytes);
-    int rc = text_status(&bytes);
-    if (rc == 0 && !is_utf8(bytes.data, bytes.size))
-        rc = error_set(EINVAL, "%s: safetensors cannot hold a name that is not UTF-8", name);
-    if (rc == 0)
-        text_add_json(header, json_stringn(bytes.data, bytes.size), 0);
-    text_deinit(&bytes);
+static int add_entry(struct plan *plan, const struct export_job *job, size_t index)
+{
+    const struct export_item *item = job->items[index];
+    struct text *head = &plan->head;
+    int rc = add_name(head, export_title(job, index));
+    text_add_string(head, ":{\"dtype\":\"");
+    text_add_string(head, safetensors_type_name(item->dtype->id));
+    text_add_string(head, "\",\"shape\":");
+    text_add_json_integers(head, item->shape, item->rank);
+    text_add_string(head, ",\"data_offsets\":");
+    int64_t start = (int64_t)plan_place(plan, job, index, 1);
+    text_add_json_integers(head, (int64_t[]){start, start + (int64_t)item->bytes}, 2);
+    text_add_string(head, "},");
     return rc;
 }
 
-static int add_entry(const struct export_job *job, size_t index, uint64_t *offset,
-                     struct text *header)
+/* transformers refuses a file whose metadata has no format, and older releases one with none. */
+static int add_metadata(struct text *head, const struct export_job *job)
 {
-    npyfs_tensor *tensor = NULL;
-    int rc = export_load(job, index, &tensor);
-    if (rc == 0)
-        rc = add_name(header, job->names[index]);
-    if (rc == 0) {
-        const struct layout *layout = &tensor->layout;
-        text_add_format(header,
-                        ":{\"dtype\":\"%s\",\"shape\":", safetensors_type_name(layout->dtype->id));
-        text_add_json_shape(header, layout);
-        text_add_format(header, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]},", *offset,
-                        *offset + layout->bytes);
-        *offset += layout->bytes;
+    json_t *metadata;
+    int rc = metadata_as_strings(job->source, &metadata);
+    if (rc < 0)
+        return rc;
+    bool needed = json_object_size(metadata) > 0 || job->format == EXPORT_MODEL;
+    if (needed && !json_object_get(metadata, "format") &&
+        json_object_set_new(metadata, "format", json_string("pt")) < 0)
+        rc = error_no_memory();
+    if (needed) {
+        text_add_string(head, "\"" SAFETENSORS_METADATA_KEY "\":");
+        text_add_json(head, json_incref(metadata), JSON_COMPACT);
+        text_add_string(head, ",");
     }
-    npyfs_tensor_release(tensor);
+    json_decref(metadata);
     return rc;
 }
 
-static int write_header(const struct export_job *job, const size_t *order, struct sink *sink)
+static uint64_t alignment_of(const struct dtype *dtype)
 {
-    struct text header = {0};
-    text_add_string(&header, "{");
-    static const char key[] = "\"" SAFETENSORS_METADATA_KEY "\":";
-    int rc = text_add_metadata(&header, job->source, key, sizeof key - 1, ',');
-    uint64_t offset = 0;
-    for (size_t i = 0; rc == 0 && i < job->count; i++)
-        rc = add_entry(job, order[i], &offset, &header);
-    if (header.size > 1)
-        text_truncate(&header, header.size - 1); /* the last comma */
-    text_add_format(&header, "}%*s", (int)(WIDEST_ALIGNMENT - 1 - header.size % WIDEST_ALIGNMENT),
-                    "");
-
-    uint8_t length[8];
-    store_u64(length, header.size);
-    if (rc == 0 && header.size > INDEX_MAX_BYTES)
-        rc = error_set(EFBIG, "the header would take %zu bytes, and safetensors allows %d",
-                       header.size, INDEX_MAX_BYTES);
-    if (rc == 0)
-        rc = sink_add(sink, length, sizeof length);
-    if (rc == 0)
-        rc = sink_add_text(sink, &header);
-    text_deinit(&header);
-    return rc;
+    return dtype->block_items == 1 ? dtype->block_bytes : 1;
 }
 
-/* With no padding allowed, only putting the widest types first keeps every tensor aligned. */
-static int order_by_alignment(const struct export_job *job, size_t *order)
+int plan_safetensors(struct plan *plan, const struct export_job *job)
 {
-    uint8_t *alignments = malloc(job->count + 1);
-    int rc = alignments ? 0 : error_no_memory();
-    for (size_t i = 0; rc == 0 && i < job->count; i++) {
-        npyfs_tensor *tensor = NULL;
-        rc = export_load(job, i, &tensor);
-        if (rc == 0) {
-            const struct dtype *dtype = tensor->layout.dtype;
-            alignments[i] = dtype->block_items == 1 ? (uint8_t)dtype->block_bytes : 1;
-        }
-        npyfs_tensor_release(tensor);
-    }
-    for (unsigned alignment = WIDEST_ALIGNMENT; rc == 0 && alignment > 0; alignment /= 2) {
-        for (size_t i = 0; i < job->count; i++) {
-            if (alignments[i] == alignment)
-                *order++ = i;
+    struct text *head = &plan->head;
+    text_add(head, (char[LENGTH_SIZE]){0}, LENGTH_SIZE);
+    text_add_string(head, "{");
+    int rc = add_metadata(head, job);
+    /* With no padding allowed, only putting the widest types first keeps every tensor aligned. */
+    for (uint64_t alignment = WIDEST_ALIGNMENT; alignment > 0; alignment /= 2) {
+        for (size_t i = 0; rc == 0 && i < job->count; i++) {
+            if (alignment_of(job->items[i]->dtype) == alignment)
+                rc = add_entry(plan, job, i);
         }
     }
-    free(alignments);
-    return rc;
-}
+    if (head->size > LENGTH_SIZE + 1)
+        text_truncate(head, head->size - 1); /* That was a comma. */
+    text_add_format(head, "}%*s", (int)(WIDEST_ALIGNMENT - 1 - head->size % WIDEST_ALIGNMENT), "");
+    if (rc < 0 || head->failed)
+        return rc < 0 ? rc : text_status(head);
 
-int write_safetensors(const struct export_job *job, struct sink *sink)
-{
-    size_t *order = calloc(job->count + 1, sizeof *order);
-    int rc = order ? order_by_alignment(job, order) : error_no_memory();
-    if (rc == 0)
-        rc = write_header(job, order, sink);
-    for (size_t i = 0; rc == 0 && i < job->count; i++)
-        rc = export_add_data(job, order[i], sink);
-    free(order);
-    return rc;
+    size_t length = head->size - LENGTH_SIZE;
+    if (length > INDEX_MAX_BYTES)
+        return error_set(EFBIG, "the header would take %zu bytes, and safetensors allows %d",
+                         length, INDEX_MAX_BYTES);
+    store_u64(head->data, length);
+    plan->data_start = head->size;
+    plan->size = head->size + plan->data_size;
+    return 0;
 }

@@ -57,13 +57,12 @@ int sink_add_text(struct sink *sink, const struct text *text)
     return rc < 0 ? rc : sink_add(sink, text->data, text->size);
 }
 
-int sink_align(struct sink *sink, uint64_t alignment)
+int sink_add_zeros(struct sink *sink, uint64_t size)
 {
-    static const uint8_t zeros[64];
-    uint64_t end = align_up(sink->offset, alignment);
+    static const uint8_t zeros[256];
     int rc = 0;
-    while (rc == 0 && sink->offset < end)
-        rc = sink_add(sink, zeros, min_u64(sizeof zeros, end - sink->offset));
+    for (uint64_t done = 0; rc == 0 && done < size; done += sizeof zeros)
+        rc = sink_add(sink, zeros, min_u64(sizeof zeros, size - done));
     return rc;
 }
 

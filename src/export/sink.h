@@ -26,8 +26,7 @@ int sink_add(struct sink *sink, const void *bytes, size_t size);
 /* -ENOMEM if building the text failed. */
 int sink_add_text(struct sink *sink, const struct text *text);
 
-/* Adds zeros up to a multiple of `alignment`, a power of two. */
-int sink_align(struct sink *sink, uint64_t alignment);
+int sink_add_zeros(struct sink *sink, uint64_t size);
 
 /* Adds a tensor's dense bytes. `name` is for messages. */
 int sink_add_tensor(struct sink *sink, const char *name, npyfs_tensor *tensor);

@@ -5,28 +5,37 @@
 #include "export/export.h"
 #include "export/sink.h"
 
-/* One of the job's tensors, in the type, order and byte order in which its format stores it. */
-int export_load(const struct export_job *job, size_t index, npyfs_tensor **out_tensor);
+static inline const char *export_title(const struct export_job *job, size_t index)
+{
+    return job->items[index]->title + job->title_start;
+}
 
-/* The same, and sets `path` to that of its file, which cannot lead out of a folder. */
+/* export_load(), which also sets `path` to that of its file, which cannot lead out of a folder. */
 int export_load_file(const struct export_job *job, size_t index, struct text *path,
                      npyfs_tensor **out_tensor);
 
-/* Adds the bytes of one of the job's tensors, with no header. */
-int export_add_data(const struct export_job *job, size_t index, struct sink *sink);
+/* -EEXIST, naming both, if two tensors have one title. */
+int export_check_titles(const struct export_job *job);
 
-bool is_utf8(const char *bytes, size_t size);
+void export_notice(const struct export_job *job, const char *format, ...) PRINTF_LIKE(2);
+
+/* What the format's files end in, such as ".npz". */
+const char *export_suffix(enum export_format format);
 
 typedef int writer_fn(const struct export_job *job, struct sink *sink);
 
-writer_fn write_irpa, write_npy, write_npz, write_safetensors;
+writer_fn write_npy, write_npz;
 
 int write_folder(const struct export_job *job, const char *path);
+int write_model(const struct export_job *job, const char *path);
 
 /*
  * Where `path` is on an npyfs mount, makes the export one commit of what is mounted and returns 1.
  * Returns 0 where it is elsewhere, or the mount's source is out of this process's reach.
  */
 int write_into_mount(const struct export_job *job, const char *path);
+
+/* -EINVAL if `path` is on an npyfs mount, which cannot hold a file of another format. */
+int refuse_mount(const char *path);
 
 #endif

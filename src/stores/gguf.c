@@ -1,7 +1,9 @@
 /* GGUF: counts, keys, a table of tensors, padding, data. A split set is several such files. */
 #include "stores/gguf.h"
 
+#include "base/bytes.h"
 #include "base/util.h"
+#include "index/companions.h"
 #include "provider/name.h"
 #include "stores/damage.h"
 #include "stores/format.h"
@@ -79,21 +81,27 @@ static int read_record(struct gguf_cursor *cursor, struct gguf_record *record)
     return cursor->status < 0 ? error_prefix(cursor->status, "tensor %s", record->name.data) : 0;
 }
 
-/* The table is read twice, because only its end tells where the data begins. */
-static int add_tensors(struct index *index, struct gguf_file *file)
+static int read_alignment(const struct gguf_file *file, uint64_t *out_alignment)
 {
     int64_t alignment = integer_key(file, "general.alignment", DEFAULT_ALIGNMENT);
     if (alignment <= 0 || alignment > UINT32_MAX || (alignment & (alignment - 1)) != 0)
         return error_set(EINVAL, "found a general.alignment that is not a power of two");
+    *out_alignment = (uint64_t)alignment;
+    return 0;
+}
 
+/* The table is read twice, because only its end tells where the data begins. */
+static int add_tensors(struct index *index, struct gguf_file *file)
+{
+    uint64_t alignment = 1;
+    int rc = read_alignment(file, &alignment);
     struct gguf_cursor *cursor = &file->cursor;
     struct gguf_record record = {0};
     uint64_t table_offset = cursor->at;
-    int rc = 0;
     for (uint64_t i = 0; rc == 0 && i < file->tensor_count; i++)
         rc = read_record(cursor, &record);
 
-    uint64_t data_offset = align_up(cursor->at, (uint64_t)alignment);
+    uint64_t data_offset = align_up(cursor->at, alignment);
     cursor->at = table_offset;
     for (uint64_t i = 0; rc == 0 && i < file->tensor_count; i++) {
         rc = read_record(cursor, &record);
@@ -108,7 +116,9 @@ static int add_file(struct index *index, struct gguf_file *file)
 {
     if (json_object_update_missing(index_metadata(index), file->keys) < 0)
         return error_no_memory();
-    return add_tensors(index, file);
+    bool first = integer_key(file, "split.count", 1) <= 1 || integer_key(file, "split.no", 0) == 0;
+    int rc = first ? index_keep_file(index, GGUF_COMPANION, file->input) : 0;
+    return rc < 0 ? rc : add_tensors(index, file);
 }
 
 /* The file name of another part: the last "-00002-of-00003" of this one's gets a new number. */
@@ -187,6 +197,32 @@ static int load(struct index *index, struct input *input)
     }
     json_decref(file.keys);
     return rc;
+}
+
+int gguf_copy_start(const struct input *input, uint64_t tensor_count, struct text *out,
+                    uint64_t *out_alignment)
+{
+    struct gguf_file file;
+    int rc = read_start(&file, (struct input *)input); /* It is only read. */
+    if (rc == 0)
+        rc = read_alignment(&file, out_alignment);
+    bool split = integer_key(&file, "split.count", 1) > 1;
+    json_decref(file.keys);
+    if (rc < 0)
+        return rc;
+
+    struct gguf_cursor *cursor = &file.cursor;
+    cursor->at = MAGIC_SIZE;
+    text_add(out, MAGIC, MAGIC_SIZE);
+    gguf_put_integer(out, gguf_take_integer(cursor, 4), 4);
+    gguf_skip(cursor, 1, 8);
+    gguf_put_integer(out, tensor_count, 8);
+    size_t key_count_at = out->size;
+    gguf_put_integer(out, 0, 8);
+    uint64_t key_count = gguf_copy_keys(cursor, gguf_take_integer(cursor, 8), split, out);
+    if (!out->failed)
+        store_u64(out->data + key_count_at, key_count);
+    return cursor->status < 0 ? cursor->status : text_status(out);
 }
 
 const struct format format_gguf = {.name = "GGUF", .probe = probe, .load = load};

@@ -168,3 +168,49 @@ int gguf_read_keys(struct gguf_cursor *cursor, uint64_t count, json_t *keys)
     text_deinit(&reader.string);
     return cursor->status;
 }
+
+static void copy_value(struct reader *reader, const struct value_type *type, unsigned depth,
+                       struct text *out)
+{
+    struct gguf_cursor *cursor = reader->cursor;
+    if (type->kind == KIND_STRING) {
+        gguf_take_string(cursor, &reader->string);
+        gguf_put_string(out, &reader->string);
+        return;
+    }
+    if (type->kind != KIND_ARRAY) {
+        gguf_put_integer(out, gguf_take_integer(cursor, type->size), type->size);
+        return;
+    }
+    const struct value_type *inner = take_type(cursor, depth + 1);
+    uint64_t count = gguf_take_integer(cursor, 8);
+    if (!inner)
+        return;
+    gguf_put_integer(out, (uint64_t)(inner - value_types), 4);
+    gguf_put_integer(out, count, 8);
+    for (; count > 0 && gguf_expect(cursor, count, inner->size); count--)
+        copy_value(reader, inner, depth + 1, out);
+}
+
+uint64_t gguf_copy_keys(struct gguf_cursor *cursor, uint64_t count, bool drop_split,
+                        struct text *out)
+{
+    struct reader reader = {.cursor = cursor};
+    uint64_t copied = 0;
+    for (; count > 0; count--) {
+        gguf_take_string(cursor, &reader.string);
+        const struct value_type *type = take_type(cursor, 0);
+        if (!type)
+            break;
+        if (drop_split && strncmp(reader.string.data, "split.", strlen("split.")) == 0) {
+            skip_items(cursor, type, 1, 0);
+            continue;
+        }
+        gguf_put_string(out, &reader.string);
+        gguf_put_integer(out, (uint64_t)(type - value_types), 4);
+        copy_value(&reader, type, 0, out);
+        copied++;
+    }
+    text_deinit(&reader.string);
+    return copied;
+}

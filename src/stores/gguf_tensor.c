@@ -57,6 +57,15 @@ static const struct ggml_type ggml_types[] = {
     [42] = {DTYPE_Q2_0, true, {0, 1}},
 };
 
+int gguf_type_number(enum dtype_id id)
+{
+    for (size_t number = 0; id != DTYPE_OTHER && number < COUNT_OF(ggml_types); number++) {
+        if (ggml_types[number].id == id)
+            return (int)number;
+    }
+    return -1;
+}
+
 /* Big-endian blocks, which read as the little-endian ones that every other layer knows. */
 struct swapped_tensor {
     npyfs_tensor tensor;
