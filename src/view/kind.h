@@ -96,5 +96,8 @@ extern const struct folder_view_kind *const folder_view_kinds[];
 
 extern const struct view_kind view_bin;
 extern const struct view_kind view_npy;
+extern const struct view_kind view_png;
+extern const struct folder_view_kind view_companion;
+extern const struct folder_view_kind view_model;
 
 #endif

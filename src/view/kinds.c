@@ -4,10 +4,13 @@
 const struct view_kind *const view_kinds[] = {
     &view_bin,
     &view_npy,
+    &view_png,
     NULL,
 };
 
 /* These come first, so that a model's config.json is not taken for a view of a tensor. */
 const struct folder_view_kind *const folder_view_kinds[] = {
+    &view_model,
+    &view_companion,
     NULL,
 };
