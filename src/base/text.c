@@ -47,6 +47,17 @@ void text_add_format(struct text *text, const char *format, ...)
     text->size += (size_t)length;
 }
 
+void text_add_character(struct text *text, uint32_t character)
+{
+    if (character > 0x10ffff)
+        character = 0xfffd;
+    size_t more = (size_t)(character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
+    uint8_t bytes[4] = {(uint8_t)((more ? 0xff80u >> more : 0) | character >> 6 * more)};
+    for (size_t i = 1; i <= more; i++)
+        bytes[i] = (uint8_t)(0x80 | (character >> 6 * (more - i) & 0x3f));
+    text_add(text, bytes, more + 1);
+}
+
 /* Excludes C0, DEL and C1, and the marks that reorder or break a line. */
 static bool is_printable(uint32_t c)
 {

@@ -18,6 +18,9 @@ void text_add(struct text *text, const void *bytes, size_t size);
 void text_add_string(struct text *text, const char *string);
 void text_add_format(struct text *text, const char *format, ...) PRINTF_LIKE(2);
 
+/* Adds a character in UTF-8; also a lone surrogate. One beyond Unicode becomes U+FFFD. */
+void text_add_character(struct text *text, uint32_t character);
+
 /* Adds a string with control characters and bad UTF-8 as \xNN, so it cannot drive a terminal. */
 void text_add_printable(struct text *text, const char *string);
 

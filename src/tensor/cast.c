@@ -131,6 +131,30 @@ static uint64_t count_overflows(enum dtype_id id, const double *before, const un
     return found;
 }
 
+static double round_value(double value, enum dtype_id id, union batch *out_code)
+{
+    double rounded;
+    encode(id, &value, 1, out_code);
+    decode(id, out_code, 1, &rounded);
+    return rounded;
+}
+
+bool cast_value(double value, const struct dtype *to, void *out)
+{
+    union batch code;
+    double rounded = round_value(value, to->id, &code);
+    memcpy(out, code.bytes, to->block_bytes);
+    if (!isfinite(value))
+        return isnan(value) ? isnan(rounded) : rounded == value;
+    /*
+     * The narrowest types stop at their largest value, which is 6 or more. Half of the value shows
+     * where it would have gone.
+     */
+    bool saturated = to->block_bytes == 1 && fabs(value) > 6 &&
+                     2 * fabs(round_value(value / 2, to->id, &code)) > fabs(rounded);
+    return isfinite(rounded) && !saturated;
+}
+
 static int read_cast(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size)
 {
     const struct cast *self = CONTAINER_OF(tensor, struct cast, tensor);

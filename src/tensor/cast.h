@@ -18,4 +18,10 @@ bool cast_writes(const struct dtype *dtype);
 int cast_tensor(npyfs_tensor *source, const struct dtype *to, _Atomic uint64_t *overflows,
                 npyfs_tensor **out_tensor);
 
+/*
+ * Rounds one value to a type that cast_writes(), and stores it little-endian. False if the type has
+ * nothing like it: a finite value overflows, or the type lacks that sign, infinity or NaN.
+ */
+bool cast_value(double value, const struct dtype *to, void *out);
+
 #endif
