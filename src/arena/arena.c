@@ -101,8 +101,9 @@ static const struct provider_ops writable_ops = {
     .writable = refuse_hidden,
     .allocate = arena_allocate,
     .scratch = arena_scratch,
-    .commit = arena_commit_with_metadata,
+    .commit = arena_commit,
     .snapshot_make = arena_snapshot_make,
+    .snapshot_with = arena_snapshot_with,
     .snapshot_drop = arena_snapshot_drop,
 };
 

@@ -35,7 +35,7 @@ int require_empty_folder(struct writer *writer, const struct record *folder)
 
 int require_unheld(struct writer *writer, const struct record *record, const char *path)
 {
-    if (record->kind != RECORD_SHARED)
+    if (record->kind != RECORD_SHARED || writer->undo)
         return 0;
     uint64_t hold;
     int rc = objects_find_hold(writer, record->id, &hold);
@@ -109,7 +109,7 @@ int step_finish(const struct step *step, struct spot *spot, struct record record
 
     step->commit->freed += (spot->exists ? spot->record.size[NPY_RAW] : 0) - record.size[NPY_RAW];
     int rc = record_store(step->writer, spot, &record, name);
-    step->change->result = record_entry(lens_of(step->writer).snapshot, &spot->record, spot->moved);
+    step->change->result = record_entry(&step->writer->arena->present, &spot->record, spot->moved);
     return rc;
 }
 
@@ -161,7 +161,7 @@ static int put(const struct step *step)
         return already_there();
     if (spot.exists && record_is_folder(&spot.record))
         return not_a_file();
-    if (spot.exists && spot.record.kind == RECORD_SHARED)
+    if (spot.exists && spot.record.kind == RECORD_SHARED && !step->writer->undo)
         return step_fill(step, NULL, &spot);
 
     struct record file =
@@ -214,7 +214,7 @@ static int make_folder(const struct step *step)
     /* Now that it was asked for, it stays when it becomes empty. */
     folder.kind = RECORD_FOLDER;
     rc = spot.record.kind == RECORD_FOLDER ? 0 : record_store(step->writer, &spot, &folder, NULL);
-    step->change->result = record_entry(lens_of(step->writer).snapshot, &spot.record, spot.moved);
+    step->change->result = record_entry(&step->writer->arena->present, &spot.record, spot.moved);
     return rc;
 }
 

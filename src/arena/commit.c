@@ -1,6 +1,7 @@
 #include "arena/commit.h"
 
 #include "arena/array.h"
+#include "arena/metadata.h"
 #include "arena/space.h"
 #include "base/grow.h"
 #include "provider/name.h"
@@ -79,9 +80,8 @@ int step_fill(const struct step *step, const struct record *source, struct spot 
     return step_finish(step, target, record, step->change->name);
 }
 
-static int run_changes(struct writer *writer, void *context)
+int commit_apply(struct writer *writer, struct commit *commit)
 {
-    struct commit *commit = context;
     commit->freed = 0;
     for (size_t i = 0; i < commit->parcel_count; i++)
         commit->parcels[i].file = 0;
@@ -100,6 +100,11 @@ static int run_changes(struct writer *writer, void *context)
     }
     commit->version = writer->totals.version;
     return rehearsal ? REHEARSED : 0;
+}
+
+static int run_changes(struct writer *writer, void *commit)
+{
+    return commit_apply(writer, commit);
 }
 
 static int do_fills(npyfs_arena *arena, struct commit *commit)
@@ -141,7 +146,7 @@ static int check_path(const char *path)
     return path_is_valid(path) ? 0 : error_set(EINVAL, "found \"%s\", expected a path", path);
 }
 
-static int prepare(npyfs_arena *arena, struct commit *commit)
+int commit_prepare(npyfs_arena *arena, struct commit *commit)
 {
     size_t total = 0;
     bool touches = false;
@@ -166,6 +171,16 @@ static int prepare(npyfs_arena *arena, struct commit *commit)
     return rc == 0 && touches && arena->durable ? heap_sync(&arena->heap) : rc;
 }
 
+void commit_finish(struct commit *commit, bool committed)
+{
+    parcels_finish(commit->parcels, commit->parcel_count, committed, commit->version);
+    for (size_t i = 0; i < commit->opened_count; i++)
+        npyfs_tensor_release(commit->opened[i]);
+    free(commit->opened);
+    free(commit->fills);
+    free(commit->parcels);
+}
+
 static bool only_removes(const struct commit *commit)
 {
     for (const struct change *change = commit->changes; change < commit->changes + commit->count;
@@ -175,29 +190,39 @@ static bool only_removes(const struct commit *commit)
     return true;
 }
 
-int arena_commit(npyfs_provider *provider, struct change *changes, size_t count,
-                 uint64_t *out_version)
+struct request {
+    npyfs_arena *arena;
+    uint64_t version;
+};
+
+static int commit_files(void *context, struct change *changes, size_t count)
 {
-    npyfs_arena *arena = view_of(provider)->arena;
-    if (count == 0)
-        return npyfs_arena_version(arena, NULL, out_version);
+    struct request *request = context;
+    npyfs_arena *arena = request->arena;
     struct commit commit = {.changes = changes, .count = count};
-    const struct write_job job = {run_changes, &commit, .urgent = only_removes(&commit)};
-    int rc = prepare(arena, &commit);
+    const struct write_job job = {run_changes, &commit, .urgent = only_removes(&commit),
+                                  .impatient = changes->flags & CHANGE_IMPATIENT};
+    int rc = commit_prepare(arena, &commit);
     if (rc == 0)
         rc = arena_write(arena, &job);
     if (rc == REHEARSED)
         rc = commit_with_fills(arena, &commit, &job);
 
-    parcels_finish(commit.parcels, commit.parcel_count, rc == 0, commit.version);
-    for (size_t i = 0; i < commit.opened_count; i++)
-        npyfs_tensor_release(commit.opened[i]);
-    free(commit.opened);
-    free(commit.fills);
-    free(commit.parcels);
+    commit_finish(&commit, rc == 0);
     /* A replacement's old space waits for the next writer, who wants it warm; a removal's not. */
-    if (rc == 0 && (int64_t)commit.freed >= (int64_t)SPACE_WARM_FLOOR)
+    if (rc == 0 && !job.impatient && (int64_t)commit.freed >= (int64_t)SPACE_WARM_FLOOR)
         arena_tidy_gently(arena, 0);
-    *out_version = rc == 0 ? commit.version : 0;
+    request->version = rc == 0 ? commit.version : 0;
+    return rc;
+}
+
+int arena_commit(npyfs_provider *provider, struct change *changes, size_t count,
+                 uint64_t *out_version)
+{
+    struct request request = {.arena = view_of(provider)->arena};
+    if (count == 0)
+        return npyfs_arena_version(request.arena, NULL, out_version);
+    int rc = metadata_resolve(provider, changes, count, commit_files, &request);
+    *out_version = request.version;
     return rc;
 }

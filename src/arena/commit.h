@@ -38,6 +38,11 @@ struct commit {
     uint64_t version;
 };
 
+/* These three make a commit: before its transaction, in each run of that, and after it. */
+int commit_prepare(npyfs_arena *arena, struct commit *commit);
+int commit_apply(struct writer *writer, struct commit *commit);
+void commit_finish(struct commit *commit, bool committed);
+
 /* One change, within a run of the commit's transaction. */
 struct step {
     struct writer *writer;

@@ -1,6 +1,6 @@
 /* Snapshots in the catalog: taking one, and forgetting it. */
 #include "arena/array.h"
-#include "arena/draft.h"
+#include "arena/commit.h"
 #include "arena/objects.h"
 #include "arena/snapshot.h"
 #include "base/grow.h"
@@ -17,6 +17,7 @@
 struct taking {
     const char *name;
     struct snapshot snapshot;
+    struct commit own; /* the changes that only the snapshot shows */
     int attempts;
     /* The shared tensors as of the last run, and in the same order their copies. */
     struct record *shared;
@@ -108,6 +109,16 @@ static int store_snapshot(struct writer *writer, struct taking *taking)
     return rc < 0 ? rc : store_copies(writer, taking);
 }
 
+static int store_if_copied(struct writer *writer, struct taking *taking)
+{
+    int rc = copies_are_current(writer, taking);
+    if (rc != 0)
+        return rc < 0 ? rc : store_snapshot(writer, taking);
+    rc = taking->count == 0 ? open_shared(writer, taking) : 0;
+    return rc < 0 ? rc : NEEDS_COPIES;
+}
+
+/* The snapshot's own changes are made, captured and undone, all within the one transaction. */
 static int run_take(struct writer *writer, void *context)
 {
     struct taking *taking = context;
@@ -115,11 +126,17 @@ static int run_take(struct writer *writer, void *context)
     int rc = taking->name ? snapshot_find(writer->catalog, taking->name, &existing) : -ENOENT;
     if (rc != -ENOENT)
         return rc < 0 ? rc : error_set(EEXIST, "the snapshot %s exists already", taking->name);
-    rc = copies_are_current(writer, taking);
-    if (rc != 0)
-        return rc < 0 ? rc : store_snapshot(writer, taking);
-    rc = taking->count == 0 ? open_shared(writer, taking) : 0;
-    return rc < 0 ? rc : NEEDS_COPIES;
+
+    struct undo undo = {0};
+    writer->undo = &undo;
+    rc = commit_apply(writer, &taking->own);
+    if (rc == 0)
+        rc = store_if_copied(writer, taking);
+    if (rc == 0)
+        rc = record_undo(writer);
+    writer->undo = NULL;
+    undo_clear(&undo);
+    return rc;
 }
 
 /* Behind the fill gate, since a fill comes before its commit and no version tells of it yet. */
@@ -144,15 +161,19 @@ static int take_with_copies(npyfs_arena *arena, struct taking *taking, const str
     return rc;
 }
 
-int snapshot_take(npyfs_arena *arena, const char *name, struct snapshot *out_snapshot)
+int snapshot_take(npyfs_arena *arena, const char *name, struct change *changes, size_t count,
+                  struct snapshot *out_snapshot)
 {
-    struct taking taking = {.name = name};
+    struct taking taking = {.name = name, .own = {.changes = changes, .count = count}};
     /* A freeze is how data gets copied out of a full arena. */
     const struct write_job job = {run_take, &taking, .urgent = !name};
-    int rc = arena_write(arena, &job);
+    int rc = count > 0 ? commit_prepare(arena, &taking.own) : 0;
+    if (rc == 0)
+        rc = arena_write(arena, &job);
     if (rc == NEEDS_COPIES)
         rc = take_with_copies(arena, &taking, &job);
     drop_copies(&taking, rc == 0);
+    commit_finish(&taking.own, rc == 0);
     free(taking.shared);
     free(taking.copies);
     *out_snapshot = taking.snapshot;

@@ -162,7 +162,7 @@ int visit_path_only(void *context, const char *path, const char *name, const str
 }
 
 struct listing {
-    const struct snapshot *snapshot;
+    const struct view *view;
     bool of_root;
     struct gathered gathered;
 };
@@ -172,7 +172,7 @@ static int gather(void *context, const struct listed *listed)
     struct listing *listing = context;
     if (listing->of_root && path_within(listed->path, ARENA_HIDDEN))
         return 0;
-    struct entry entry = record_entry(listing->snapshot, &listed->record, listed->moved);
+    struct entry entry = record_entry(listing->view, &listed->record, listed->moved);
     return gathered_add(&listing->gathered, listed->path, listed->name, &entry);
 }
 
@@ -181,7 +181,7 @@ int arena_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn
 {
     struct view *view = view_of(provider);
     struct lens lens = {.snapshot = &view->snapshot};
-    struct listing listing = {.snapshot = &view->snapshot, .of_root = !*folder};
+    struct listing listing = {.view = view, .of_root = !*folder};
     int rc = connections_read(&view->arena->pool, &lens.catalog);
     if (rc < 0)
         return rc;

@@ -1,6 +1,6 @@
 #include "arena/metadata.h"
 
-#include "arena/commit.h"
+#include "arena/kept_error.h"
 
 #include <jansson.h>
 #include <npyfs/transaction.h>
@@ -81,7 +81,7 @@ static int spell(const json_t *object, npyfs_tensor **out_text)
 
 /* Commits the `count` changes and one more behind them, which stores the merged metadata. */
 static int try_commit(npyfs_provider *provider, struct change *changes, size_t count,
-                      uint64_t *out_version)
+                      commit_fn *commit, void *context)
 {
     npyfs_tensor *text = NULL;
     json_t *object;
@@ -99,7 +99,7 @@ static int try_commit(npyfs_provider *provider, struct change *changes, size_t c
                                      .tensors = &text,
                                      .tensor_count = 1};
     if (rc == 0)
-        rc = arena_commit(provider, changes, count + 1, out_version);
+        rc = commit(context, changes, count + 1);
     npyfs_tensor_release(text);
     return rc;
 }
@@ -108,19 +108,24 @@ static int try_commit(npyfs_provider *provider, struct change *changes, size_t c
  */
 static bool lost_race(npyfs_provider *provider, int rc, const struct change *put)
 {
+    if (rc != -ESTALE && rc != -EEXIST)
+        return false;
+    struct kept_error reason = error_keep();
     struct entry now;
-    return (rc == -ESTALE || rc == -EEXIST) && provider_stat(provider, METADATA_PATH, &now) == 0 &&
-           now.stamp != put->expected_stamp;
+    bool lost =
+        provider_stat(provider, METADATA_PATH, &now) == 0 && now.stamp != put->expected_stamp;
+    error_restore(&reason);
+    return lost;
 }
 
-int arena_commit_with_metadata(npyfs_provider *provider, struct change *changes, size_t count,
-                               uint64_t *out_version)
+int metadata_resolve(npyfs_provider *provider, struct change *changes, size_t count,
+                     commit_fn *commit, void *context)
 {
     bool any = false;
     for (size_t i = 0; i < count; i++)
         any |= changes[i].kind == CHANGE_METADATA;
     if (!any)
-        return arena_commit(provider, changes, count, out_version);
+        return commit(context, changes, count);
 
     struct change *all = calloc(count + 1, sizeof *all);
     if (!all)
@@ -128,7 +133,7 @@ int arena_commit_with_metadata(npyfs_provider *provider, struct change *changes,
     memcpy(all, changes, count * sizeof *all);
     int rc, attempts = PROVIDER_MAX_ATTEMPTS;
     do
-        rc = try_commit(provider, all, count, out_version);
+        rc = try_commit(provider, all, count, commit, context);
     while (lost_race(provider, rc, &all[count]) && --attempts > 0);
     memcpy(changes, all, count * sizeof *all);
     free(all);

@@ -9,8 +9,13 @@
 
 int arena_metadata(npyfs_provider *provider, struct json_t **out_object);
 
-/* arena_commit() for changes among which there may be some of the kind CHANGE_METADATA. */
-int arena_commit_with_metadata(npyfs_provider *provider, struct change *changes, size_t count,
-                               uint64_t *out_version);
+typedef int commit_fn(void *context, struct change *changes, size_t count);
+
+/*
+ * Has `commit` make the changes. If any is to the metadata, it adds a put of the hidden file, and
+ * starts again for as long as other writers replace that file in between.
+ */
+int metadata_resolve(npyfs_provider *provider, struct change *changes, size_t count,
+                     commit_fn *commit, void *context);
 
 #endif

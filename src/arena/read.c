@@ -57,7 +57,7 @@ int arena_stat(npyfs_provider *provider, const char *path, struct entry *out_ent
     rc = record_lookup(lens, path, &spot);
     connections_give(&view->arena->pool, lens.catalog);
     if (rc == 0)
-        *out_entry = record_entry(&view->snapshot, &spot.record, spot.moved);
+        *out_entry = record_entry(view, &spot.record, spot.moved);
     return rc;
 }
 
@@ -164,7 +164,7 @@ int arena_open_file(npyfs_provider *provider, const char *path, struct content *
         return rc;
 
     struct record *file = &search.spot.record;
-    struct entry entry = record_entry(&view->snapshot, file, search.spot.moved);
+    struct entry entry = record_entry(view, file, search.spot.moved);
     npyfs_tensor *only = NULL;
     file->version = entry.version;
     if (file->arrays == 1)

@@ -137,14 +137,13 @@ int record_lookup(struct lens lens, const char *path, struct spot *out_spot)
     return rc == -ENOTDIR ? -ENOENT : rc;
 }
 
-struct entry record_entry(const struct snapshot *snapshot, const struct record *record,
-                          uint64_t moved)
+struct entry record_entry(const struct view *view, const struct record *record, uint64_t moved)
 {
     bool shared = record->kind == RECORD_SHARED;
     return (struct entry){
         .folder = record_is_folder(record),
         .shared = shared,
-        .read_only = snapshot->object != 0,
+        .read_only = view->snapshot.object != 0,
         .attributes = {.mode = (uint32_t)record->mode,
                        .uid = (uint32_t)record->uid,
                        .gid = (uint32_t)record->gid,
@@ -202,8 +201,31 @@ static int write_row(struct writer *writer, const struct spot *spot, const struc
     return sql_finish_change(statement);
 }
 
-static int replace(struct writer *writer, struct spot *spot, const struct record *record,
-                   const char *name)
+struct undo_step {
+    struct undo_step *earlier;
+    uint64_t parent;
+    bool existed;
+    struct record record;
+    char *name;
+    char leaf[];
+};
+
+static int note_for_undo(struct writer *writer, const struct spot *spot)
+{
+    struct undo_step *step = calloc(1, sizeof *step + spot->key.leaf_size + 1);
+    if (!step)
+        return error_no_memory();
+    step->earlier = writer->undo->last;
+    step->parent = spot->key.parent;
+    step->existed = spot->exists;
+    step->record = spot->record;
+    memcpy(step->leaf, spot->key.leaf, spot->key.leaf_size);
+    writer->undo->last = step;
+    return record_name(lens_of(writer), spot->key, &step->name);
+}
+
+static int replace_at(struct writer *writer, struct spot *spot, const struct record *record,
+                      const char *name, uint64_t ctime)
 {
     int preserved = preserve(writer, spot);
     if (preserved < 0)
@@ -220,12 +242,44 @@ static int replace(struct writer *writer, struct spot *spot, const struct record
     if (record) {
         spot->record = *record;
         spot->record.birth = writer->version;
-        spot->record.ctime = (uint64_t)writer->now;
+        spot->record.ctime = ctime;
     }
     if (rc == 0)
         rc = write_row(writer, spot, record ? &spot->record : NULL, name);
     spot->exists = record != NULL;
     return rc;
+}
+
+static int replace(struct writer *writer, struct spot *spot, const struct record *record,
+                   const char *name)
+{
+    int rc = writer->undo ? note_for_undo(writer, spot) : 0;
+    return rc < 0 ? rc : replace_at(writer, spot, record, name, (uint64_t)writer->now);
+}
+
+int record_undo(struct writer *writer)
+{
+    writer->horizon = ++writer->version;
+    int rc = 0;
+    for (const struct undo_step *step = writer->undo->last; rc == 0 && step; step = step->earlier) {
+        struct spot spot = {.key = {step->parent, step->leaf, strlen(step->leaf)}};
+        rc = record_find(lens_of(writer), spot.key, &spot.record);
+        spot.exists = rc > 0;
+        if (rc >= 0)
+            rc = replace_at(writer, &spot, step->existed ? &step->record : NULL, step->name,
+                            step->record.ctime);
+    }
+    return rc;
+}
+
+void undo_clear(struct undo *undo)
+{
+    while (undo->last) {
+        struct undo_step *step = undo->last;
+        undo->last = step->earlier;
+        free(step->name);
+        free(step);
+    }
 }
 
 int record_touch_parent(struct writer *writer, const struct spot *spot)

@@ -76,8 +76,7 @@ int record_locate(struct lens lens, const char *path, size_t size, struct spot *
 /* The same for a whole path that must exist. Every way of being missing is -ENOENT. */
 int record_lookup(struct lens lens, const char *path, struct spot *out_spot);
 
-struct entry record_entry(const struct snapshot *snapshot, const struct record *record,
-                          uint64_t moved);
+struct entry record_entry(const struct view *view, const struct record *record, uint64_t moved);
 
 /*
  * Makes `record` the spot's, or with NULL removes what is there, and keeps references, history and
@@ -88,6 +87,18 @@ int record_store(struct writer *writer, struct spot *spot, const struct record *
 
 /* Moves a folder's times, as when its entries change. */
 int record_touch_parent(struct writer *writer, const struct spot *spot);
+
+/* The rows that a transaction has replaced, the latest first. Starts as {0}. */
+struct undo {
+    struct undo_step *last;
+};
+
+/*
+ * Puts back, as a further version, all that was replaced since `writer->undo` was set. The snapshot
+ * of the version before keeps the rows that now leave.
+ */
+int record_undo(struct writer *writer);
+void undo_clear(struct undo *undo);
 
 /* A modification time that differs from the last. */
 static inline uint64_t record_next_mtime(const struct writer *writer, uint64_t last)

@@ -109,7 +109,7 @@ static int rename_to_target(const struct step *step, struct spot *source)
         return error_set(ENOENT, "there is no such file or folder");
     if (strcmp(change->path, change->target) == 0) {
         step->change->result =
-            record_entry(lens_of(step->writer).snapshot, &source->record, source->moved);
+            record_entry(&step->writer->arena->present, &source->record, source->moved);
         return 0;
     }
     if (path_within(change->target, change->path))

@@ -88,15 +88,38 @@ int arena_freeze(npyfs_provider *provider, npyfs_provider **out_frozen)
     *out_frozen = NULL;
     npyfs_arena *arena = view_of(provider)->arena;
     struct snapshot snapshot;
-    int rc = snapshot_take(arena, NULL, &snapshot);
+    int rc = snapshot_take(arena, NULL, NULL, 0, &snapshot);
     return rc < 0 ? rc : view_new(arena, &snapshot, out_frozen);
+}
+
+struct making {
+    npyfs_arena *arena;
+    const char *name;
+};
+
+static int make_with(void *context, struct change *changes, size_t count)
+{
+    const struct making *making = context;
+    struct snapshot snapshot;
+    return snapshot_take(making->arena, making->name, changes, count, &snapshot);
+}
+
+int arena_snapshot_with(npyfs_provider *provider, const char *name, struct change *changes,
+                        size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        enum change_kind kind = changes[i].kind;
+        if (kind != CHANGE_PUT && kind != CHANGE_REMOVE_FILE && kind != CHANGE_METADATA)
+            return error_set(EINVAL, "a snapshot can only put and remove files, and set metadata");
+    }
+    struct making making = {view_of(provider)->arena, name};
+    int rc = check_name(name);
+    return rc < 0 ? rc : metadata_resolve(provider, changes, count, make_with, &making);
 }
 
 int arena_snapshot_make(npyfs_provider *provider, const char *name)
 {
-    struct snapshot snapshot;
-    int rc = check_name(name);
-    return rc < 0 ? rc : snapshot_take(view_of(provider)->arena, name, &snapshot);
+    return arena_snapshot_with(provider, name, NULL, 0);
 }
 
 struct search {
@@ -147,8 +170,8 @@ int arena_snapshot_open(npyfs_provider *provider, const char *name, npyfs_provid
 }
 
 /* A snapshot shows as its root folder, with its own time, version and stamp. */
-static int gather_one(struct catalog *catalog, const char *name, const struct snapshot *snapshot,
-                      struct gathered *gathered)
+static int gather_one(npyfs_arena *arena, struct catalog *catalog, const char *name,
+                      const struct snapshot *snapshot, struct gathered *gathered)
 {
     struct spot root;
     int rc = check_name(name) < 0 ? catalog_damaged("%s", npyfs_last_error())
@@ -157,11 +180,12 @@ static int gather_one(struct catalog *catalog, const char *name, const struct sn
         return rc;
     root.record.stamp = snapshot->stamp;
     root.record.mtime = root.record.ctime = snapshot->time;
-    struct entry entry = record_entry(snapshot, &root.record, snapshot->version);
+    const struct view view = {.arena = arena, .snapshot = *snapshot};
+    struct entry entry = record_entry(&view, &root.record, snapshot->version);
     return gathered_add(gathered, name, NULL, &entry);
 }
 
-static int gather_all(struct catalog *catalog, struct gathered *gathered)
+static int gather_all(npyfs_arena *arena, struct catalog *catalog, struct gathered *gathered)
 {
     sqlite3_stmt *rows;
     struct snapshot snapshot;
@@ -170,7 +194,7 @@ static int gather_all(struct catalog *catalog, struct gathered *gathered)
         sql_start(catalog, SELECT_SNAPSHOTS " WHERE name NOT NULL ORDER BY stamp", NO_ARGS, &rows);
     while (rc == 0 && (rc = sql_step(rows, INTO(snapshot))) > 0 &&
            (rc = sql_string(rows, NAME_COLUMN, &name)) == 0)
-        rc = gather_one(catalog, name, &snapshot, gathered);
+        rc = gather_one(arena, catalog, name, &snapshot, gathered);
     return rc;
 }
 
@@ -184,9 +208,9 @@ int arena_snapshot_list(npyfs_provider *provider, const char *name, entry_fn *vi
     struct gathered gathered = {0};
     struct snapshot snapshot;
     if (!name)
-        rc = gather_all(catalog, &gathered);
+        rc = gather_all(arena, catalog, &gathered);
     else if ((rc = snapshot_find(catalog, name, &snapshot)) == 0)
-        rc = gather_one(catalog, name, &snapshot, &gathered);
+        rc = gather_one(arena, catalog, name, &snapshot, &gathered);
     connections_give(&arena->pool, catalog);
     return gathered_finish(&gathered, rc == -ENOENT ? 0 : rc, visit, context);
 }

@@ -10,6 +10,8 @@
 
 int arena_freeze(npyfs_provider *provider, npyfs_provider **out_frozen);
 int arena_snapshot_make(npyfs_provider *provider, const char *name);
+int arena_snapshot_with(npyfs_provider *provider, const char *name, struct change *changes,
+                        size_t count);
 int arena_snapshot_drop(npyfs_provider *provider, const char *name);
 int arena_snapshot_open(npyfs_provider *provider, const char *name, npyfs_provider **out_frozen);
 int arena_snapshot_list(npyfs_provider *provider, const char *name, entry_fn *visit, void *context);
@@ -17,8 +19,12 @@ int arena_snapshot_list(npyfs_provider *provider, const char *name, entry_fn *vi
 /* -ENOENT if there is none of that name. */
 int snapshot_find(struct catalog *catalog, const char *name, struct snapshot *out_snapshot);
 
-/* Records the present state under `name`. With NULL, the caller gets a lease on it instead. */
-int snapshot_take(npyfs_arena *arena, const char *name, struct snapshot *out_snapshot);
+/*
+ * Records the present state under `name`, with changes that only the snapshot shows. With a NULL
+ * name, the caller gets a lease on it instead.
+ */
+int snapshot_take(npyfs_arena *arena, const char *name, struct change *changes, size_t count,
+                  struct snapshot *out_snapshot);
 
 /* If the object that is being freed is a snapshot, lets go of all that only it could see. */
 int snapshot_forget(struct writer *writer, uint64_t object);

@@ -1,16 +1,17 @@
 #include "arena/writer.h"
 
 #include "arena/futex.h"
+#include "arena/kept_error.h"
 #include "arena/objects.h"
 #include "arena/space.h"
 #include "base/grow.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define USUAL_PROBES 4
 #define GENTLE_TIMEOUT_MS 50
+#define IMPATIENT_TIMEOUT_MS 5
 
 int writer_lease(struct writer *writer, uint64_t object)
 {
@@ -166,7 +167,7 @@ static int write_within(npyfs_arena *arena, const struct write_job *job, int tim
 
 int arena_write(npyfs_arena *arena, const struct write_job *job)
 {
-    return write_within(arena, job, arena->timeout_ms);
+    return write_within(arena, job, job->impatient ? IMPATIENT_TIMEOUT_MS : arena->timeout_ms);
 }
 
 int arena_totals(npyfs_arena *arena, struct totals *out_totals)
@@ -207,13 +208,12 @@ static bool worth_tidying(npyfs_arena *arena, uint64_t object)
 
 void arena_tidy_gently(npyfs_arena *arena, uint64_t object)
 {
-    char message[ERROR_MESSAGE_MAX];
-    snprintf(message, sizeof message, "%s", npyfs_last_error());
+    struct kept_error kept = error_keep();
     const struct write_job job = {run_collect, &object,
                                   .probes = object == TIDY_ALL ? UINT64_MAX : 0, .urgent = true};
     if (worth_tidying(arena, object))
         write_within(arena, &job, GENTLE_TIMEOUT_MS);
-    error_record("%s", message);
+    error_restore(&kept);
 }
 
 void arena_unlease(npyfs_arena *arena, uint64_t object, uint64_t bytes)

@@ -19,6 +19,8 @@ struct writer {
     int64_t now;
     uint64_t touched_folder; /* the last whose times were moved, to do so once */
     struct probe probe;
+    /* Unless NULL, the changes to the tree are for a snapshot alone, and are noted here. */
+    struct undo *undo;
 
     /* A failure that may pass once the arena is swept; or once its warm pages are gone too. */
     enum {
@@ -48,6 +50,8 @@ struct write_job {
     uint64_t probes;
     /* It serves to free or save data, so on a full filesystem it may use the heap's reserve. */
     bool urgent;
+    /* It would rather fail with -ETIMEDOUT than wait more than a moment for another writer. */
+    bool impatient;
 };
 
 /* Sweeps, and then runs the job under the writer lock. Returns its result. */

@@ -2,6 +2,7 @@
 #include "arena/handle.h"
 #include "arena_fixture.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 
 struct account {
@@ -188,6 +189,59 @@ START_TEST(a_snapshot_copies_shared_tensors_and_no_others)
 }
 END_TEST
 
+START_TEST(a_snapshot_can_hold_what_the_present_never_shows)
+{
+    npyfs_tensor *shared = kit_share(arena, "run/shared", 64), *own = kit_tensor(100 * KIB, 9);
+    npyfs_tensor_release(kit_share(arena, "other", 64));
+    kit_fill(shared, 1);
+    assert_ok(kit_put(arena, "run/x", 64, 2));
+    assert_ok(kit_put(arena, "gone/y", 64, 3));
+    assert_ok(npyfs_arena_snapshot(arena, "earlier"));
+    char *before = describe(provider);
+    struct entry x = kit_stat(arena, "run/x.npy");
+
+    struct change changes[] = {
+        {CHANGE_PUT, CHANGE_PARENTS, "run/shared.npy", .tensors = &own, .tensor_count = 1},
+        {CHANGE_PUT, CHANGE_PARENTS, "run/x.npy", .tensors = &own, .tensor_count = 1},
+        {CHANGE_PUT, CHANGE_PARENTS, "run/new/z.npy", .tensors = &own, .tensor_count = 1},
+        {CHANGE_REMOVE_FILE, CHANGE_PARENTS, .path = "gone/y.npy"},
+        {CHANGE_METADATA, .path = "", .metadata = json_pack("{s[i]}", "step", 7)},
+    };
+    assert_ok(provider->ops->snapshot_with(provider, "own", changes, COUNT_OF(changes)));
+    assert_fails(provider->ops->snapshot_with(provider, "own", changes, COUNT_OF(changes)), EEXIST,
+                 "own");
+    kit_check(arena);
+    char *after = describe(provider), *metadata;
+    ck_assert_str_eq(after, before);
+    ck_assert(kit_stat(arena, "run/x.npy").version == x.version && kit_value(shared) == 1);
+    assert_ok(npyfs_provider_metadata(provider, &metadata));
+    ck_assert_str_eq(metadata, "{}");
+    free(metadata);
+
+    npyfs_provider *snapshot;
+    assert_ok(npyfs_arena_snapshot_open(arena, "own", &snapshot));
+    ck_assert_str_eq(kit_tree(snapshot),
+                     "other.npy run/ run/new/ run/new/z.npy run/shared.npy run/x.npy ");
+    ck_assert(kit_load(snapshot, "run/shared") == 9 && kit_load(snapshot, "run/x") == 9);
+    assert_ok(npyfs_provider_metadata(snapshot, &metadata));
+    ck_assert_str_eq(metadata, "{\"step\": 7}");
+    npyfs_provider_release(snapshot);
+    assert_ok(npyfs_arena_snapshot_open(arena, "earlier", &snapshot));
+    ck_assert(kit_load(snapshot, "run/shared") == 1 && kit_load(snapshot, "gone/y") == 3);
+    npyfs_provider_release(snapshot);
+
+    assert_ok(npyfs_arena_snapshot_drop(arena, "own"));
+    assert_ok(npyfs_arena_snapshot_drop(arena, "earlier"));
+    ck_assert_uint_eq(kit_used(arena), 256);
+    json_decref(changes[4].metadata);
+    free(metadata);
+    free(after);
+    free(before);
+    npyfs_tensor_release(own);
+    npyfs_tensor_release(shared);
+}
+END_TEST
+
 START_TEST(a_snapshot_does_not_copy_a_shared_tensor_while_a_commit_fills_it)
 {
     npyfs_tensor *shared = kit_share(arena, "s", MIB);
@@ -359,6 +413,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_loop_test(tests, snapshots_keep_their_state_through_random_changes, 0, 4);
     tcase_add_test(tests, snapshots_have_names);
     tcase_add_test(tests, a_snapshot_copies_shared_tensors_and_no_others);
+    tcase_add_test(tests, a_snapshot_can_hold_what_the_present_never_shows);
     tcase_add_test(tests, a_snapshot_does_not_copy_a_shared_tensor_while_a_commit_fills_it);
     tcase_add_test(tests, a_snapshot_with_no_room_for_its_copies_says_so_and_leaves_nothing);
     tcase_add_test(tests, a_freeze_needs_no_write_access_and_dies_with_its_process);
