@@ -20,10 +20,21 @@ static void encode_opened(fuse_req_t request, const struct opened *opened,
 static void preload(fuse_req_t request, fuse_ino_t id, const struct opened *opened)
 {
     const struct server *server = fuse_req_userdata(request);
-    struct fuse_bufvec whole = FUSE_BUFVEC_INIT(opened->preload);
-    whole.buf[0].mem = loop_scratch(opened->preload);
+    struct fuse_bufvec whole = FUSE_BUFVEC_INIT(opened->size);
+    whole.buf[0].mem = loop_scratch(opened->size);
     if (whole.buf[0].mem && vfs_preload(opened->handle, whole.buf[0].mem) == 0)
         fuse_lowlevel_notify_store(server->session, id, 0, &whole, 0);
+}
+
+/*
+ * Makes the kernel ask for a node's status again. sendfile(2) and mmap(2) trust the size without
+ * asking, but an empty store at the file's end raises it.
+ */
+static void renew_status(fuse_req_t request, fuse_ino_t id, uint64_t size)
+{
+    const struct server *server = fuse_req_userdata(request);
+    fuse_lowlevel_notify_store(server->session, id, (off_t)size, &FUSE_BUFVEC_INIT(0), 0);
+    fuse_lowlevel_notify_inval_inode(server->session, id, -1, 0);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
@@ -36,7 +47,9 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *fi
         fuse_reply_err(request, -rc);
         return;
     }
-    if (opened.preload > 0)
+    if (opened.status_changed)
+        renew_status(request, id, opened.size);
+    if (opened.preload)
         preload(request, id, &opened);
     encode_opened(request, &opened, file);
     if (fuse_reply_open(request, file) < 0)

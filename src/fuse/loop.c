@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "provider/waiter.h"
 #include "vfs/process.h"
 
 #include <fcntl.h>
@@ -29,8 +30,20 @@
 /* A transfer of this size takes longer than waking a follower does. */
 #define BULK_SIZE (64 * KIB)
 
+/* `request`, `interrupted` and `waits` need loop->lock. */
+struct worker {
+    struct worker *next;
+    struct loop *loop;
+    pthread_t thread;
+    uint64_t request; /* the kernel's number for the one that it took last */
+    bool interrupted;
+    bool waits; /* for a job */
+};
+
 struct loop {
     struct fuse_session *session;
+    unsigned max_threads;
+    bool many_threads;
     pid_t process;
     int device;
     int alarm;            /* wakes the watcher */
@@ -48,8 +61,8 @@ struct loop {
     int result;
     unsigned followers;
     unsigned thread_count;
-    unsigned max_threads;
-    pthread_t threads[];
+    unsigned waiting; /* so many of the threads wait for a job */
+    struct worker *workers;
 };
 
 static _Thread_local struct {
@@ -63,11 +76,22 @@ static void *work(void *context);
 
 static void call_follower_locked(struct loop *loop)
 {
-    if (loop->followers > 0)
+    if (loop->followers > 0) {
         pthread_cond_signal(&loop->vacancy);
-    else if (!loop->ended && loop->thread_count < loop->max_threads &&
-             pthread_create(&loop->threads[loop->thread_count], NULL, work, loop) == 0)
-        loop->thread_count++;
+        return;
+    }
+    if (loop->ended || loop->thread_count >= loop->max_threads + loop->waiting)
+        return;
+    struct worker *worker = malloc(sizeof *worker);
+    if (!worker)
+        return;
+    *worker = (struct worker){.next = loop->workers, .loop = loop};
+    if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
+        free(worker);
+        return;
+    }
+    loop->workers = worker;
+    loop->thread_count++;
 }
 
 static void end_locked(struct loop *loop, int result)
@@ -87,7 +111,7 @@ static void step_down(bool call_follower)
     pthread_mutex_lock(&loop->lock);
     loop->led = false;
     loop->taken++;
-    if (call_follower)
+    if (call_follower || loop->many_threads)
         call_follower_locked(loop);
     if (!loop->watched)
         eventfd_write(loop->alarm, 1);
@@ -128,7 +152,7 @@ static void set_resting(struct loop *loop, bool resting)
 static bool spin(struct loop *loop, int64_t until)
 {
     int64_t before = clock_now(CLOCK_MONOTONIC);
-    if (before > until || before < loop->spin_from_ns)
+    if (loop->many_threads || before > until || before < loop->spin_from_ns)
         return false;
     sched_yield();
     int64_t after = clock_now(CLOCK_MONOTONIC);
@@ -177,21 +201,63 @@ static bool turn_away_own(const struct loop *loop, const struct fuse_in_header *
     return true;
 }
 
-static void serve(struct loop *loop, struct fuse_buf *buffer)
+/* Asked now and then by a provider that waits for a job. */
+static bool is_interrupted(void *context)
 {
+    struct worker *worker = context;
+    struct loop *loop = worker->loop;
+    pthread_mutex_lock(&loop->lock);
+    if (!worker->waits) {
+        worker->waits = true;
+        loop->waiting++;
+        if (!loop->led)
+            call_follower_locked(loop);
+    }
+    bool interrupted = worker->interrupted || loop->ended;
+    pthread_mutex_unlock(&loop->lock);
+    return interrupted;
+}
+
+/*
+ * The kernel interrupts only a request that was read, and its leader has noted it since. If no
+ * worker has it any more, it was answered. An interrupt itself needs no answer.
+ */
+static void note_request(struct worker *taker, const struct fuse_in_header *header)
+{
+    struct loop *loop = taker->loop;
+    pthread_mutex_lock(&loop->lock);
+    taker->request = header->unique;
+    taker->interrupted = false;
+    if (header->opcode == FUSE_INTERRUPT) {
+        const struct fuse_interrupt_in *interrupt = (const void *)(header + 1);
+        for (struct worker *worker = loop->workers; worker; worker = worker->next)
+            worker->interrupted |= worker->request == interrupt->unique;
+    }
+    pthread_mutex_unlock(&loop->lock);
+}
+
+static void serve(struct worker *worker, struct fuse_buf *buffer)
+{
+    struct loop *loop = worker->loop;
     const struct fuse_in_header *header = buffer->mem;
     self.led = loop;
     self.bulk = is_bulk(header);
+    note_request(worker, header);
     if (header->opcode != FUSE_RELEASE)
         step_down(self.bulk && poll(&(struct pollfd){loop->device, POLLIN, 0}, 1, 0) > 0);
-    if (!turn_away_own(loop, header))
+    if (header->opcode != FUSE_INTERRUPT && !turn_away_own(loop, header)) {
+        struct waiter waiter = {(pid_t)header->pid, is_interrupted, worker};
+        waiter_set(&waiter);
         fuse_session_process_buf(loop->session, buffer);
+        waiter_set(NULL);
+    }
     loop_step_down();
 }
 
 static void *work(void *context)
 {
-    struct loop *loop = context;
+    struct worker *worker = context;
+    struct loop *loop = worker->loop;
     struct fuse_buf buffer = {0};
     pthread_mutex_lock(&loop->lock);
     while (!loop->ended) {
@@ -205,8 +271,10 @@ static void *work(void *context)
         pthread_mutex_unlock(&loop->lock);
         int rc = receive(loop, &buffer);
         if (rc > 0)
-            serve(loop, &buffer);
+            serve(worker, &buffer);
         pthread_mutex_lock(&loop->lock);
+        loop->waiting -= worker->waits;
+        worker->waits = false;
         if (rc <= 0)
             end_locked(loop, rc == 0 ? 1 : rc);
     }
@@ -216,9 +284,10 @@ static void *work(void *context)
     return NULL;
 }
 
-int loop_start(struct fuse_session *session, unsigned max_threads, struct loop **out_loop)
+int loop_start(struct fuse_session *session, const struct server_config *config,
+               struct loop **out_loop)
 {
-    struct loop *loop = *out_loop = calloc(1, sizeof *loop + max_threads * sizeof(pthread_t));
+    struct loop *loop = *out_loop = calloc(1, sizeof *loop);
     if (!loop)
         return error_no_memory();
     loop->session = session;
@@ -226,7 +295,8 @@ int loop_start(struct fuse_session *session, unsigned max_threads, struct loop *
     loop->device = fuse_session_fd(session);
     loop->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     loop->stopper = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    loop->max_threads = max_threads;
+    loop->max_threads = config->max_threads;
+    loop->many_threads = config->many_threads;
     pthread_mutex_init(&loop->lock, NULL);
     pthread_cond_init(&loop->vacancy, NULL);
 
@@ -247,8 +317,12 @@ int loop_stop(struct loop *loop)
     pthread_mutex_lock(&loop->lock);
     end_locked(loop, 0);
     pthread_mutex_unlock(&loop->lock);
-    for (unsigned i = 0; i < loop->thread_count; i++)
-        pthread_join(loop->threads[i], NULL);
+    for (struct worker *worker = loop->workers; worker; worker = worker->next)
+        pthread_join(worker->thread, NULL);
+    for (struct worker *worker = loop->workers, *next; worker; worker = next) {
+        next = worker->next;
+        free(worker);
+    }
 
     int result = loop->result;
     close(loop->alarm);

@@ -5,6 +5,9 @@
  * release be announced before any later request looks. The leader then steps down and handles its
  * request, but wakes nobody: most take microseconds, and it is back before a follower could be.
  * Followers are called when bulk transfers queue up, and by loop_watch() when a request drags on.
+ *
+ * A request that waits for a job does not count against the limit on threads, so there is always
+ * one to take the others, and to take the interrupt that ends the wait.
  */
 #ifndef FUSE_LOOP_H
 #define FUSE_LOOP_H
@@ -13,10 +16,10 @@
 
 struct loop;
 
-int loop_start(struct fuse_session *session, unsigned max_threads, struct loop **out_loop);
+int loop_start(struct fuse_session *session, const struct server_config *config,
+               struct loop **out_loop);
 
-/* Waits for the requests under way. Returns 1 if the mount was taken away, 0 if not, or an error.
- */
+/* Ends the requests under way. Returns 1 if the mount was taken away, 0 if not, or an error. */
 int loop_stop(struct loop *loop);
 
 /* Becomes readable when loop_watch() is due sooner than it said. */

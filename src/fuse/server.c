@@ -121,7 +121,12 @@ static int check_device(void)
 static int attach(struct server *server, const char *mountpoint)
 {
     error_record("fusermount3 refused; it comes with the package fuse3, and a container needs "
-                 "'--cap-add SYS_ADMIN'");
+                 "'--cap-add SYS_ADMIN --security-opt apparmor=unconfined'");
+    const char *options = server->config.options;
+    if (geteuid() != 0 && options &&
+        (strstr(options, "allow_other") || strstr(options, "allow_root")))
+        error_record("fusermount3 refused; to let other users in, /etc/fuse.conf needs the line "
+                     "'user_allow_other'");
     if (fuse_session_mount(server->session, mountpoint) != 0)
         return error_prefix(-EPERM, "cannot mount on %s", mountpoint);
     return direct_prepare(server);
@@ -204,7 +209,7 @@ int server_run(struct server *server, struct vfs *vfs, npyfs_provider *provider)
         return error_from_errno("cannot wait for signals");
 
     struct loop *loop;
-    int rc = loop_start(server->session, server->config.max_threads, &loop);
+    int rc = loop_start(server->session, &server->config, &loop);
     if (rc == 0) {
         watch(server, loop, signals, provider);
         rc = loop_stop(loop);

@@ -11,6 +11,8 @@ struct server_config {
     const char *options; /* for libfuse and the kernel, joined by commas; may be NULL */
     bool read_only;
     unsigned max_threads;
+    /* Hand each request's successor to another thread, so that tests meet the races. */
+    bool many_threads;
     /* Use the page cache throughout, as we must on a kernel that cannot map direct files. */
     bool no_direct;
     /* Hears what libfuse has to say while the mount is served. */

@@ -5,6 +5,8 @@
 #include "base/util.h"
 
 #include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,11 +32,13 @@ int vfs_setattr(struct vfs *vfs, struct node *node, unsigned set, const struct a
 {
     if (set == 0)
         return 0;
-    /* Excludes commits, which would lose what a draft is given while they run. */
+    /* A commit that ran meanwhile would lose the attributes that a draft is given. */
     pthread_rwlock_wrlock(&vfs->names);
     vfs_lock(vfs);
     struct edit *edit = node->edit;
-    bool deferred = node->unlinked || (edit && (edit->dirty || edit->unborn));
+    bool saved =
+        !edit || (!edit->makes_name && (edit->state == EDIT_CLEAN || edit->state == EDIT_DONE));
+    bool deferred = node->unlinked || !saved;
     if (deferred && edit)
         edit->set |= set;
     vfs_unlock(vfs);
@@ -59,29 +63,37 @@ int vfs_setattr(struct vfs *vfs, struct node *node, unsigned set, const struct a
     return rc;
 }
 
-/* The first array of the node's version if that is open, else of its name. -ENODATA for none. */
+/* The node's version if that is open, else what its name holds now, which may be a later one. */
+static int content_of(struct vfs *vfs, struct node *node, struct content **out_content,
+                      uint64_t *out_version)
+{
+    char leaf[NAME_MAX + 1];
+    vfs_lock(vfs);
+    bool pinned = node->content && !node->entry.shared;
+    *out_content = pinned ? content_retain(node->content) : NULL;
+    *out_version = node->entry.version;
+    struct node *parent = node_retain(node->parent);
+    snprintf(leaf, sizeof leaf, "%s", node->leaf->text);
+    vfs_unlock(vfs);
+
+    int rc = pinned ? 0 : site_open(vfs, parent, leaf, provider_peek, out_content);
+    vfs_forget(vfs, parent, 1);
+    if (rc == 0 && !pinned)
+        *out_version = (*out_content)->entry.version;
+    return rc;
+}
+
+/* -ENODATA if the file has none. */
 static int first_array(struct vfs *vfs, struct node *node, npyfs_tensor **out_tensor,
                        uint64_t *out_version)
 {
-    if (node->kind > NODE_DRAFT)
+    enum node_kind kind = node->kind;
+    if (kind != NODE_VERSION && kind != NODE_DRAFT)
         return -ENODATA;
-    vfs_lock(vfs);
-    bool pinned = node->content && !node->entry.shared;
-    struct content *content = pinned ? content_retain(node->content) : NULL;
-    *out_version = node->entry.version;
-    vfs_unlock(vfs);
-
-    int rc = 0;
-    if (!pinned) {
-        struct site site;
-        rc = site_init(&site, vfs, node, NULL);
-        if (rc == 0)
-            rc = provider_open(site.provider, site.path.data, &content);
-        site_deinit(&site);
-        if (rc != 0)
-            return rc == -ENOENT ? -ENODATA : rc;
-        *out_version = content->entry.version;
-    }
+    struct content *content;
+    int rc = content_of(vfs, node, &content, out_version);
+    if (rc != 0)
+        return rc == -ENOENT && kind == NODE_DRAFT ? -ENODATA : rc;
     rc = content->entry.array_count > 0 ? content->ops->array(content, 0, out_tensor) : -ENODATA;
     content_release(content);
     return rc;
@@ -91,7 +103,7 @@ static int add_recipe(struct vfs *vfs, struct node *node, struct text *out)
 {
     if (!vfs->config.recipe || !node_is_folder(node) || node->kind == NODE_SNAPSHOTS)
         return -ENODATA;
-    /* Whoever asks is about to go around us, and expects to find what it has closed. */
+    /* Whoever asks is about to open the sources itself, and expects to find what it has closed. */
     edits_await(vfs, NULL, NULL);
 
     struct site site;

@@ -199,6 +199,14 @@ static int take_header(struct draft *draft)
     return draft->no_header ? 0 : rc < 0 ? rc : 1;
 }
 
+static void note_change_at(struct draft *draft, uint64_t offset)
+{
+    if (offset < draft->saved_size)
+        draft->saved_size = 0;
+    if (offset < draft->checked_size)
+        draft->checked_size = 0;
+}
+
 static int write_step(struct draft *draft, uint64_t offset, const void *bytes, size_t *size,
                       bool mapped)
 {
@@ -213,8 +221,7 @@ static int write_step(struct draft *draft, uint64_t offset, const void *bytes, s
         return rc;
 
     draft->size = max_u64(draft->size, offset + *size);
-    if (offset < draft->saved_size)
-        draft->saved_size = 0;
+    note_change_at(draft, offset);
     if (spilled)
         while ((rc = take_header(draft)) > 0)
             continue;
@@ -251,8 +258,7 @@ int draft_truncate(struct draft *draft, uint64_t size)
         spill_reset(&draft->spill, count ? piece_end(&draft->pieces[count - 1]) : draft->base_size);
         draft->no_header = false;
     }
-    if (size < draft->saved_size)
-        draft->saved_size = 0;
+    note_change_at(draft, size);
     ranges_cut(&draft->present, size);
     draft->size = size;
     return 0;

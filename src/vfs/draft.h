@@ -19,7 +19,7 @@ struct piece {
     uint64_t start;
     struct text header;
     npyfs_tensor *tensor;
-    bool own; /* else it is committed, and is copied before the first write */
+    bool own; /* If not, the tensor is committed, and is copied before the first write. */
 };
 
 struct draft {
@@ -42,6 +42,8 @@ struct draft {
 
     /* The size of the committed file that the draft still begins with, whole; else 0. */
     uint64_t saved_size;
+    /* So many bytes at its start are known to be whole arrays. */
+    uint64_t checked_size;
 
     /* The shared tensor that has the name, if any. */
     npyfs_tensor *shared;
@@ -70,11 +72,20 @@ bool draft_has_gaps(const struct draft *draft);
 /* Whether it holds one header and none of that array's data. */
 bool draft_is_bare_header(const struct draft *draft);
 
+/* Whether its last byte ends a piece. That is quicker to tell than draft_check(). */
+static inline bool draft_ends_with_piece(const struct draft *draft)
+{
+    return draft->size == draft->spill.start;
+}
+
 /* -EINVAL, saying why, unless it holds complete arrays and nothing else. */
 int draft_check(struct draft *draft);
 
 /* Makes the pieces of a checked draft its arrays, with the gaps filled. It may copy. */
 int draft_settle(struct draft *draft);
+
+/* Moves the arrays of `other`, which has no base, to the end. Both drafts were checked. */
+int draft_append(struct draft *draft, struct draft *other);
 
 /*
  * Commits a settled draft. `change` brings the path and the attributes, and takes the result. Its

@@ -67,7 +67,8 @@ static uint64_t unsaved_start(const struct draft *draft)
 int draft_check(struct draft *draft)
 {
     struct found found;
-    for (uint64_t at = unsaved_start(draft); at < draft->size; at = found.end) {
+    uint64_t at = max_u64(unsaved_start(draft), draft->checked_size);
+    for (; at < draft->size; at = draft->checked_size = found.end) {
         int rc = find_array(draft, at, &found);
         if (rc != 0)
             return rc;
@@ -155,6 +156,29 @@ int draft_settle(struct draft *draft)
     for (size_t i = first; rc == 0 && i < draft->piece_count; i++)
         rc = fill_gaps(draft, &draft->pieces[i]);
     return rc < 0 ? rc : ranges_add(&draft->present, 0, draft->size);
+}
+
+int draft_append(struct draft *draft, struct draft *other)
+{
+    uint64_t start = draft->size;
+    int rc = draft_settle(other);
+    if (rc == 0 && !draft_ends_with_piece(draft))
+        rc = draft_settle(draft);
+    if (rc == 0)
+        rc = grow(&draft->pieces, &draft->piece_capacity, draft->piece_count + other->piece_count);
+    if (rc == 0)
+        rc = ranges_add(&draft->present, start, start + other->size);
+    if (rc < 0)
+        return rc;
+
+    for (size_t i = 0; i < other->piece_count; i++) {
+        other->pieces[i].start += start;
+        draft->pieces[draft->piece_count++] = other->pieces[i];
+    }
+    other->piece_count = 0;
+    draft->size = draft->checked_size = start + other->size;
+    spill_reset(&draft->spill, draft->size);
+    return 0;
 }
 
 /* Commits the first `from_base` arrays of the base, followed by the pieces from `first` on. */

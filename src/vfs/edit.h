@@ -1,29 +1,47 @@
-/* A draft in use: who holds it, who sees it, and when it commits. */
+/*
+ * An edit is a draft in use: who holds it, who sees it, and when it commits. The draft itself is
+ * only bytes.
+ */
 #ifndef VFS_EDIT_H
 #define VFS_EDIT_H
 
 #include "vfs/draft.h"
+#include "vfs/edit_state.h"
 #include "vfs/handle.h"
 #include "vfs/site.h"
+
+/* What a commit does about a version that someone else committed meanwhile. */
+enum edit_kind {
+    EDIT_SAVE,         /* It replaces that version. All its writers truncated. */
+    EDIT_UPDATE,       /* It fails, if it continues a version. Other writers may join it. */
+    EDIT_FIRST_APPEND, /* The same on a name that had no array, so it may replace none. */
+};
 
 /* A process that has opened the draft for writing. */
 struct author {
     pid_t process;
-    bool closed; /* with success, on bytes that are not committed: it must read them back */
+    /* It closed the file with success on bytes that are not committed, and must read them back. */
+    bool closed;
 };
 
 struct edit {
     pthread_mutex_t lock;
     struct draft draft;
-    bool complained; /* the journal knows what is wrong with the present bytes */
-    bool mapped;     /* some of the uncommitted bytes came through a mapping */
+    uint64_t commits;
+    uint64_t held_back; /* the bytes in its appenders' tails */
+    bool reported;      /* The journal already says what is wrong with the present bytes. */
+    bool mapped;        /* Some of the uncommitted bytes came through a mapping. */
+    pid_t changed_by;   /* the process whose handle wrote last */
     /* The handle that alone has lengthened the draft since it had `extended_from` bytes. */
-    const struct handle *extender;
+    struct handle *extender;
     uint64_t extended_from;
 
     /* The rest needs vfs->lock. */
     LIST_ENTRY(edit) link;
-    struct node *node; /* its entry has the draft's size and attributes */
+    enum edit_state state; /* Only edit_step_locked() changes it. */
+    enum edit_kind kind;
+    bool makes_name;   /* Its name was missing, and it has not committed yet. */
+    struct node *node; /* Its entry has the draft's size and attributes. */
     unsigned holds;    /* its handles, and one while it waits */
     unsigned writers;
     unsigned releases; /* announced, and not yet ended */
@@ -31,18 +49,11 @@ struct edit {
     size_t author_count;
     size_t author_capacity;
 
-    uint64_t serial; /* a later draft has a higher one */
+    uint64_t serial; /* A later edit has a higher one. */
     uint64_t over;   /* stamp_of_arrays() of its name when it began, or last committed */
     uint64_t stamp;  /* of the file that it continues; 0 if it replaces whatever is there */
     unsigned set;    /* the attributes that the next commit sets */
-    bool dirty;      /* it has bytes to commit */
-    bool unborn;     /* it made its name, and has committed nothing */
-    bool communal;   /* a writer that did not truncate has it, so others join */
-    bool readable;   /* some handle was, so the kernel may have its pages */
-    bool refused;    /* some handle was */
-    bool only_adds;  /* it appends to a name that had no array, and so may replace none */
-    bool outdated;   /* an update, whose own process has saved over it */
-    int64_t wait_ns; /* since when it has waited for its authors with no writer; else 0 */
+    int64_t wait_ns; /* when it began to wait */
 };
 
 /* 0 for a file that is missing or empty. */
@@ -51,50 +62,66 @@ static inline uint64_t stamp_of_arrays(const struct entry *entry)
     return entry && entry->array_count > 0 ? entry->stamp : 0;
 }
 
-/* What an open asks for. */
-struct request {
-    const struct caller *caller;
-    struct node *parent;
-    const char *leaf;
-    int flags;
-    /* For a name that is missing; NULL if it must exist. */
-    const struct attributes *attributes;
-};
+static inline void edit_step_locked(struct edit *edit, enum edit_event event)
+{
+    edit->state = edit_state_after(edit->state, event);
+}
 
-/* Opens whatever a name means to the caller now. The handle is in no list. */
-int open_name(struct vfs *vfs, const struct request *request, struct handle **out_handle);
+/* edit.c: holding and finding edits. */
 
-/* Opens a new or an existing draft for writing, and fills in the handle's node and edit. */
-int edit_open(struct vfs *vfs, const struct request *request, struct handle *handle);
+/* Takes vfs->lock for one step. */
+void edit_step(struct vfs *vfs, struct edit *edit, enum edit_event event);
 
-/* The same for one draft. The handle's `writer` and `process` are set. */
+/* Gives a handle, whose `writer` and `process` are set, this edit and its node. */
 int edit_attach_locked(struct edit *edit, struct handle *handle);
 
 /* Lets go of a hold, and frees the edit with the last. */
 void edit_drop(struct vfs *vfs, struct edit *edit);
 
-/* Ends the waits of authors that are gone, or with `all` every wait. Returns whether any remain. */
-bool edits_expire(struct vfs *vfs, bool all);
+/* Frees an edit that nothing holds. */
+void edit_destroy(struct edit *edit);
 
-/* Lets a draft with no writer wait, in case its authors come back to it. */
-void edit_wait_locked(struct edit *edit);
+/* Hides a handle's draft from everyone and keeps it from committing, even as an empty file. */
+void edit_abandon(struct vfs *vfs, struct handle *handle);
 
+/* Whether it still has a name, and a writer or the prospect of one. */
 bool edit_is_live_locked(const struct edit *edit);
 
-/* The latest draft that a thread sees in place of the file, which `exists` or not; or NULL. */
+/* The latest edit that a thread sees in place of the file, which `exists` or not; or NULL. */
 struct edit *edit_seen_locked(struct vfs *vfs, pid_t thread, const struct node *parent,
                               const char *leaf, bool exists);
 
-/* After a commit by `process`, what that closed in earlier drafts of the name no longer counts. */
+/* After a commit by `process`, what that process closed in earlier edits no longer counts. */
 void edit_outdate_earlier_locked(struct vfs *vfs, const struct edit *edit, pid_t process);
 
-/* Waits for the announced releases of a name; of all in `parent` if NULL; of all if that is NULL.
- */
+/* Whether a release is announced: of a name, of any in `parent`, or of any if that is NULL too. */
+bool edits_releasing_locked(struct vfs *vfs, const struct node *parent, const char *leaf);
+
+/* Waits until none is. */
 void edits_await(struct vfs *vfs, const struct node *parent, const char *leaf);
+
+/* Ends the waits of authors that are gone, or with `all` every wait. Returns whether any remain. */
+bool edits_expire(struct vfs *vfs, bool all);
+
+/* write.c: changing the bytes. All but the first need edit->lock. */
+
+int edit_truncate(struct vfs *vfs, struct handle *handle, uint64_t size);
+
+/* Takes a step after the bytes have changed, and shows their new size and time in the node. */
+void edit_note_change(struct vfs *vfs, struct edit *edit, enum edit_event event);
+
+/* Reports this thread's error, and fails every later call on the handle with it. Returns `rc`. */
+int edit_refuse(struct vfs *vfs, struct handle *handle, int rc);
+
+/* Reports this thread's error, unless the present bytes were reported before. Returns `rc`. */
+int edit_report(struct vfs *vfs, struct edit *edit, int rc);
+
+/* If the draft is incomplete, takes back what its extender added. Returns whether it did. */
+bool edit_take_back(struct vfs *vfs, struct edit *edit);
+
+/* close.c */
 
 /* Ends a handle's writing, which may commit. */
 void edit_release(struct vfs *vfs, struct handle *handle);
-
-int edit_truncate(struct vfs *vfs, struct handle *handle, uint64_t size);
 
 #endif

@@ -3,7 +3,6 @@
 #include "vfs/edit.h"
 #include "vfs/process.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 
 int handle_new(const struct caller *caller, int flags, struct handle **out_handle)
@@ -13,8 +12,7 @@ int handle_new(const struct caller *caller, int flags, struct handle **out_handl
         return error_no_memory();
     refs_init(&handle->refs);
     handle->flags = flags;
-    handle->thread = caller->thread;
-    handle->writer = (flags & O_ACCMODE) != O_RDONLY || flags & (O_TRUNC | O_CREAT);
+    handle->writer = flags_write(flags);
     if (handle->writer)
         handle->process = process_of(caller->thread);
     return 0;
@@ -34,7 +32,6 @@ void handle_drop(struct vfs *vfs, struct handle *handle)
         --handle->node->readers == 0)
         handle->node->content = NULL;
     node_release(vfs, handle->node, 1);
-    node_release(vfs, handle->asked, 1);
     vfs_unlock(vfs);
     reader_deinit(&handle->reader);
     free(handle);
@@ -42,9 +39,12 @@ void handle_drop(struct vfs *vfs, struct handle *handle)
 
 void handle_abandon(struct vfs *vfs, struct handle *handle)
 {
+    if (!handle)
+        return;
+    struct edit *edit = handle->writer ? handle->edit : NULL;
     vfs_lock(vfs);
-    if (handle && handle->edit && handle->edit->holds == 1 && !handle->edit->dirty)
-        handle->node->unlinked = true;
+    if (edit && edit->writers == 1 && edit->author_count == 1 && edit->state == EDIT_CLEAN)
+        edit_step_locked(edit, EVENT_ABANDON);
     vfs_unlock(vfs);
     handle_drop(vfs, handle);
 }

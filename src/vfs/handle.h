@@ -5,12 +5,14 @@
 #include "vfs/node.h"
 #include "vfs/reader.h"
 
+#include <fcntl.h>
+
 struct handle {
     LIST_ENTRY(handle) link;
     struct refs refs; /* the kernel's, and one for each reply that points into it */
     struct node *node;
     int flags;
-    uint64_t serial; /* never reused, as its address may be */
+    uint64_t serial; /* Unlike its address, this is never reused. */
 
     /* Of a version. */
     struct reader reader;
@@ -18,22 +20,26 @@ struct handle {
     /* Of a draft. */
     struct edit *edit;
     bool writer;
-    bool announced; /* its release */
+    bool announced; /* vfs_announce_release() was called. */
     pid_t process;  /* that opened it */
-    /* These two need edit->lock. */
-    bool wrote;
-    int refusal;
+    /* These three need edit->lock. */
+    uint64_t awaits_commit; /* Its bytes are saved once edit->commits has reached this. */
+    int refusal;            /* the error that all its later calls give, or 0 */
+    struct tail *tail;      /* NULL unless it is in the middle of appending an array */
 
     /* Of the journal. */
-    uint64_t origin;
-
-    /* While it is parked: whose open it was, of which node, and the lookups that it has met. */
-    pid_t thread;
-    struct node *asked;
-    int64_t parked_ns;
-    unsigned lookups;
-    uint64_t missed; /* the hash of the leaf that the last of them did not find; else 0 */
+    struct journal_cursor cursor;
 };
+
+static inline bool flags_write(int flags)
+{
+    return (flags & O_ACCMODE) != O_RDONLY || flags & (O_TRUNC | O_CREAT);
+}
+
+static inline bool handle_is_write_only(const struct handle *handle)
+{
+    return (handle->flags & O_ACCMODE) == O_WRONLY;
+}
 
 /* With no node yet. */
 int handle_new(const struct caller *caller, int flags, struct handle **out_handle);

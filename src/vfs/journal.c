@@ -1,11 +1,37 @@
 #include "vfs/journal.h"
 
 #include "base/clock.h"
+#include "base/grow.h"
 #include "base/util.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define MOST_BYTES (256 * KIB)
+
+struct journal_line {
+    size_t size;
+    struct audience audience;
+};
+
+void audience_narrow(struct audience *audience, mode_t mode, uid_t uid, gid_t gid)
+{
+    bool group_lists = (mode & S_IRGRP) && (mode & S_IXGRP);
+    if (group_lists && (mode & S_IROTH) && (mode & S_IXOTH))
+        return;
+    bool first = !audience->restricted;
+    audience->restricted = true;
+    audience->uid = first || audience->uid == uid ? uid : (uid_t)-1;
+    audience->gid = group_lists && (first || audience->gid == gid) ? gid : (gid_t)-1;
+}
+
+static bool may_see(struct viewer viewer, uid_t daemon, const struct audience *audience)
+{
+    return !audience->restricted || viewer.uid == 0 || viewer.uid == daemon ||
+           viewer.uid == audience->uid || viewer.gid == audience->gid;
+}
 
 void journal_init(struct journal *journal, void (*log)(const char *line))
 {
@@ -15,21 +41,39 @@ void journal_init(struct journal *journal, void (*log)(const char *line))
 
 void journal_deinit(struct journal *journal)
 {
-    text_deinit(&journal->lines);
+    text_deinit(&journal->text);
+    free(journal->lines);
     pthread_mutex_destroy(&journal->lock);
 }
 
 static void drop_older_half_locked(struct journal *journal)
 {
-    struct text *lines = &journal->lines;
-    const char *kept = strchr(lines->data + lines->size / 2, '\n') + 1;
-    size_t dropped = (size_t)(kept - lines->data);
-    memmove(lines->data, kept, lines->size - dropped);
-    text_truncate(lines, lines->size - dropped);
-    journal->dropped += dropped;
+    struct text *text = &journal->text;
+    size_t count = 0, size = 0;
+    while (size + journal->lines[count].size <= text->size / 2)
+        size += journal->lines[count++].size;
+    memmove(text->data, text->data + size, text->size - size);
+    text_truncate(text, text->size - size);
+    journal->count -= count;
+    memmove(journal->lines, journal->lines + count, journal->count * sizeof *journal->lines);
+    journal->dropped += count;
 }
 
-void journal_add(struct journal *journal, const char *path, const char *reason)
+/* A line that finds no memory is lost, but must not cost the later ones. */
+static void keep_locked(struct journal *journal, struct audience audience, const struct text *line)
+{
+    if (journal->text.size > MOST_BYTES)
+        drop_older_half_locked(journal);
+    if (line->failed || grow(&journal->lines, &journal->capacity, journal->count + 1) < 0)
+        return;
+    text_add(&journal->text, line->data, line->size);
+    if (!journal->text.failed)
+        journal->lines[journal->count++] = (struct journal_line){line->size, audience};
+    journal->text.failed = false;
+}
+
+void journal_add(struct journal *journal, struct audience audience, const char *path,
+                 const char *reason)
 {
     int64_t now = clock_now(CLOCK_REALTIME);
     time_t seconds = now / NS_PER_S;
@@ -49,34 +93,58 @@ void journal_add(struct journal *journal, const char *path, const char *reason)
     text_add_string(&line, "\n");
 
     pthread_mutex_lock(&journal->lock);
-    if (journal->lines.size > MOST_BYTES)
-        drop_older_half_locked(journal);
-    if (!line.failed)
-        text_add(&journal->lines, line.data, line.size);
-    journal->lines.failed = false; /* a line that found no memory must not cost the later ones */
+    keep_locked(journal, audience, &line);
     journal->changed_ns = now;
     pthread_mutex_unlock(&journal->lock);
     text_deinit(&line);
 }
 
-struct journal_extent journal_extent(struct journal *journal)
+uint64_t journal_size(struct journal *journal, struct viewer viewer, int64_t *out_changed_ns)
 {
+    uid_t daemon = geteuid();
+    uint64_t size = 0;
     pthread_mutex_lock(&journal->lock);
-    struct journal_extent extent = {journal->dropped, journal->lines.size, journal->changed_ns};
-    pthread_mutex_unlock(&journal->lock);
-    return extent;
-}
-
-size_t journal_read(struct journal *journal, uint64_t *origin, uint64_t offset, void *buffer,
-                    size_t size)
-{
-    pthread_mutex_lock(&journal->lock);
-    if (*origin + offset < journal->dropped)
-        *origin = journal->dropped - offset;
-    uint64_t at = min_u64(*origin + offset - journal->dropped, journal->lines.size);
-    size = min_u64(size, journal->lines.size - at);
-    if (size > 0)
-        memcpy(buffer, journal->lines.data + at, size);
+    for (size_t i = 0; i < journal->count; i++)
+        if (may_see(viewer, daemon, &journal->lines[i].audience))
+            size += journal->lines[i].size;
+    *out_changed_ns = journal->changed_ns;
     pthread_mutex_unlock(&journal->lock);
     return size;
+}
+
+struct journal_cursor journal_start(struct journal *journal)
+{
+    pthread_mutex_lock(&journal->lock);
+    struct journal_cursor cursor = {.number = journal->dropped};
+    pthread_mutex_unlock(&journal->lock);
+    return cursor;
+}
+
+size_t journal_read(struct journal *journal, struct viewer viewer, struct journal_cursor *cursor,
+                    uint64_t offset, void *buffer, size_t size)
+{
+    uid_t daemon = geteuid();
+    pthread_mutex_lock(&journal->lock);
+    /* A reader that goes back, or whose place was dropped, goes on with the oldest line. */
+    if (offset < cursor->offset)
+        *cursor = (struct journal_cursor){journal->dropped, 0};
+    else if (cursor->number < journal->dropped)
+        *cursor = (struct journal_cursor){journal->dropped, offset};
+
+    size_t done = 0;
+    const char *text = journal->text.data;
+    for (size_t i = 0; i < journal->count && done < size; text += journal->lines[i++].size) {
+        const struct journal_line *line = &journal->lines[i];
+        if (journal->dropped + i < cursor->number || !may_see(viewer, daemon, &line->audience))
+            continue;
+        size_t skip = min_u64(offset + done - cursor->offset, line->size);
+        size_t step = min_u64(line->size - skip, size - done);
+        memcpy((char *)buffer + done, text + skip, step);
+        done += step;
+        if (skip + step == line->size)
+            *cursor =
+                (struct journal_cursor){journal->dropped + i + 1, cursor->offset + line->size};
+    }
+    pthread_mutex_unlock(&journal->lock);
+    return done;
 }

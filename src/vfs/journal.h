@@ -5,11 +5,31 @@
 #include "base/text.h"
 
 #include <pthread.h>
+#include <sys/types.h>
+
+/* Who may read a line, besides root and the daemon's user. An id of -1 matches nobody. */
+struct audience {
+    bool restricted; /* If not, everyone may. */
+    uid_t uid;
+    gid_t gid;
+};
+
+/* Restricts an audience to those who can also list a folder with this mode and owner. */
+void audience_narrow(struct audience *audience, mode_t mode, uid_t uid, gid_t gid);
+
+/* Who reads the journal. All offsets and sizes count only the lines that this user may see. */
+struct viewer {
+    uid_t uid;
+    gid_t gid;
+};
 
 struct journal {
     pthread_mutex_t lock;
-    struct text lines;
-    uint64_t dropped; /* bytes of old lines */
+    struct text text;
+    struct journal_line *lines;
+    size_t count;
+    size_t capacity;
+    uint64_t dropped; /* so many old lines */
     int64_t changed_ns;
     void (*log)(const char *line);
 };
@@ -19,18 +39,22 @@ void journal_init(struct journal *journal, void (*log)(const char *line));
 void journal_deinit(struct journal *journal);
 
 /* `path` is NULL for a reason that says what it is about. */
-void journal_add(struct journal *journal, const char *path, const char *reason);
+void journal_add(struct journal *journal, struct audience audience, const char *path,
+                 const char *reason);
 
-struct journal_extent {
-    uint64_t origin; /* the position of the oldest line, counted over all that there ever were */
-    uint64_t size;
-    int64_t changed_ns;
+uint64_t journal_size(struct journal *journal, struct viewer viewer, int64_t *out_changed_ns);
+
+/* Keeps a reader's place while old lines are dropped: it sees line `number` at `offset`. */
+struct journal_cursor {
+    uint64_t number;
+    uint64_t offset;
 };
 
-struct journal_extent journal_extent(struct journal *journal);
+/* The cursor of a new reader, who sees the oldest line at offset 0. */
+struct journal_cursor journal_start(struct journal *journal);
 
-/* Copies from `offset` past a reader's `origin`, which moves on if those lines are gone. */
-size_t journal_read(struct journal *journal, uint64_t *origin, uint64_t offset, void *buffer,
-                    size_t size);
+/* Returns how many bytes it copied. */
+size_t journal_read(struct journal *journal, struct viewer viewer, struct journal_cursor *cursor,
+                    uint64_t offset, void *buffer, size_t size);
 
 #endif

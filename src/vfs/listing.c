@@ -28,7 +28,6 @@ struct listing {
     size_t count;
     size_t capacity;
     struct text leaves;
-    enum npy_view view;
     int64_t taken_ns;
     uint64_t changes;
 };
@@ -94,11 +93,25 @@ static int add_own_drafts(struct vfs *vfs, pid_t thread, struct node *folder,
     for (struct edit *edit = LIST_FIRST(&vfs->edits); edit && rc == 0;
          edit = LIST_NEXT(edit, link)) {
         const char *leaf = edit->node->leaf->text;
-        if (edit->node->parent == folder && edit->unborn && !edit->refused &&
+        if (edit->node->parent == folder && edit->makes_name &&
+            !edit_state_is_refused(edit->state) &&
             edit_seen_locked(vfs, thread, folder, leaf, false) == edit && !has_item(listing, leaf))
             rc = add_item(listing, leaf, NULL, &edit->node->entry);
     }
     vfs_unlock(vfs);
+    return rc;
+}
+
+static int list_folder(struct vfs *vfs, struct node *folder, struct listing *listing,
+                       bool *out_moved)
+{
+    struct site site;
+    int rc = site_init(&site, vfs, folder, NULL);
+    if (rc == 0) {
+        rc = provider_list(site.provider, site.path.data, false, add_item, listing);
+        *out_moved = site_has_moved(vfs, &site, folder);
+    }
+    site_deinit(&site);
     return rc;
 }
 
@@ -117,12 +130,15 @@ static int take(struct vfs *vfs, pid_t thread, struct node *folder, struct listi
     if (rc < 0 || folder->kind == NODE_SNAPSHOTS)
         return rc < 0 ? rc : provider_snapshot_list(vfs->config.provider, NULL, add_item, listing);
 
-    struct site site;
-    rc = site_init(&site, vfs, folder, NULL);
-    listing->view = site.view;
-    if (rc == 0)
-        rc = provider_list(site.provider, site.path.data, false, add_item, listing);
-    site_deinit(&site);
+    bool moved = false;
+    rc = list_folder(vfs, folder, listing, &moved);
+    if (moved) {
+        /* A long listing could lose every race, so the second attempt keeps renames out. */
+        listing->count = DOTS;
+        pthread_rwlock_rdlock(&vfs->names);
+        rc = list_folder(vfs, folder, listing, &moved);
+        pthread_rwlock_unlock(&vfs->names);
+    }
     return rc < 0 ? rc : add_own_drafts(vfs, thread, folder, listing);
 }
 
@@ -154,16 +170,10 @@ static void offer_node(struct vfs *vfs, struct node *folder, const struct listin
     struct entry entry = item->entry;
     if (trust == TRUST_NONE || (!entry.read_only && listing->count <= LARGE_FOLDER + DOTS))
         return;
-    if (trust == TRUST_AFTER_STAT) {
-        struct site site;
-        int rc = site_init(&site, vfs, folder, leaf);
-        if (rc == 0)
-            rc = provider_stat(site.provider, site.path.data, &entry);
-        site_deinit(&site);
-        if (rc < 0)
-            return;
-    }
-    (void)lookup_give(vfs, folder, leaf, &entry, listing->view, LISTED_NAME_SECONDS, info);
+    if (trust == TRUST_AFTER_STAT && site_stat(vfs, folder, leaf, &entry) < 0)
+        return;
+    if (!entry.offered)
+        (void)lookup_give(vfs, 0, folder, leaf, &entry, LISTED_NAME_SECONDS, info);
 }
 
 int vfs_readdir(struct vfs *vfs, const struct caller *caller, struct node *folder,

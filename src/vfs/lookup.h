@@ -8,8 +8,15 @@
 #define STORE_NAME_SECONDS 0.5
 
 /* Gives the kernel the node of a committed entry, and lets it keep the name for `seconds`. */
-int lookup_give(struct vfs *vfs, struct node *parent, const char *leaf, const struct entry *entry,
-                enum npy_view view, double seconds, struct node_info *out_info);
+int lookup_give(struct vfs *vfs, pid_t thread, struct node *parent, const char *leaf,
+                const struct entry *entry, double seconds, struct node_info *out_info);
+
+/* Gives the kernel a new private node. */
+int lookup_give_blank(struct vfs *vfs, struct node *parent, const char *leaf, enum node_kind kind,
+                      const struct entry *entry, struct node_info *out_info);
+
+/* The user for whom this node of .errors was looked up. */
+struct viewer journal_viewer(struct vfs *vfs, const struct node *node);
 
 /* The mode and owner of something that the caller makes in `parent`. */
 struct attributes attributes_for_new(struct vfs *vfs, const struct caller *caller,

@@ -21,7 +21,7 @@ static int change_snapshot(struct vfs *vfs, struct node *parent, const char *lea
     edits_await(vfs, NULL, NULL);
     int rc = make ? provider_snapshot_make(vfs->config.provider, leaf)
                   : provider_snapshot_drop(vfs->config.provider, leaf);
-    return rc == 0 || rc == -EEXIST || rc == -ENOENT ? rc : refuse(vfs, parent, leaf, rc);
+    return report_failure(vfs, parent, leaf, rc);
 }
 
 static bool has_draft(struct vfs *vfs, const struct node *parent, const char *leaf)
@@ -29,7 +29,7 @@ static bool has_draft(struct vfs *vfs, const struct node *parent, const char *le
     vfs_lock(vfs);
     struct node *node = NULL;
     while ((node = node_next(vfs, parent, leaf, node)))
-        if (node->edit && node->edit->writers > 0)
+        if (node->edit && edit_state_has_writers(node->edit->state))
             break;
     vfs_unlock(vfs);
     return node;
@@ -55,7 +55,7 @@ int vfs_mkdir(struct vfs *vfs, const struct caller *caller, struct node *parent,
     if (rc == 0)
         rc = commit_change(vfs, parent, leaf, &change);
     if (rc == 0)
-        rc = lookup_give(vfs, parent, leaf, &change.result, site.view, 0, out_info);
+        rc = lookup_give(vfs, caller->thread, parent, leaf, &change.result, 0, out_info);
     site_deinit(&site);
     pthread_rwlock_unlock(&vfs->names);
     return rc;
@@ -67,8 +67,8 @@ static bool holds_drafts(struct vfs *vfs, const struct node *parent, const char 
     vfs_lock(vfs);
     struct edit *edit = LIST_FIRST(&vfs->edits);
     for (; edit; edit = LIST_NEXT(edit, link))
-        if (edit->writers > 0 && !edit->node->unlinked && !edit->node->parent->unlinked &&
-            node_has_name(edit->node->parent, parent, leaf))
+        if (edit_state_has_writers(edit->state) && !edit->node->unlinked &&
+            !edit->node->parent->unlinked && node_has_name(edit->node->parent, parent, leaf))
             break;
     vfs_unlock(vfs);
     return edit;
@@ -147,7 +147,7 @@ static bool holds_arrays(const struct end *end)
     return end->exists && (end->entry.folder || end->entry.array_count > 0);
 }
 
-/* The draft that is all there is to a name, apart perhaps from the empty file that it will fill. */
+/* The draft to move when a name holds no array yet, since it is missing or an empty file. */
 static struct edit *sole_draft_locked(struct vfs *vfs, pid_t thread, const struct end *from)
 {
     if (!from->exists)
@@ -155,7 +155,8 @@ static struct edit *sole_draft_locked(struct vfs *vfs, pid_t thread, const struc
     if (holds_arrays(from))
         return NULL;
     for (struct node *node = NULL; (node = node_next(vfs, from->parent, from->leaf->text, node));)
-        if (node->edit && edit_is_live_locked(node->edit) && !node->edit->refused)
+        if (node->edit && edit_is_live_locked(node->edit) &&
+            !edit_state_is_refused(node->edit->state))
             return node->edit;
     return NULL;
 }
@@ -164,13 +165,11 @@ static struct edit *sole_draft_locked(struct vfs *vfs, pid_t thread, const struc
 static int rename_draft(struct vfs *vfs, struct edit *edit, struct end *from, struct end *to)
 {
     vfs_lock(vfs);
-    bool refused = edit->refused;
+    bool refused = edit_state_is_refused(edit->state);
     vfs_unlock(vfs);
     if (refused && holds_arrays(to))
         return refuse(vfs, to->parent, to->leaf->text,
-                      error_set(EINVAL,
-                                "found the refused file %s renamed onto it, expected an array",
-                                from->site.path.data));
+                      error_set(EINVAL, "found a refused file renamed onto it, expected an array"));
     if (from->exists) {
         struct change change = {.kind = CHANGE_REMOVE_FILE, .path = from->site.path.data};
         int rc = commit_change(vfs, from->parent, from->leaf->text, &change);
@@ -181,10 +180,11 @@ static int rename_draft(struct vfs *vfs, struct edit *edit, struct end *from, st
     node_move(vfs, edit->node, to->parent, to->leaf);
     if (from->exists)
         unlink_nodes_locked(vfs, from->parent, from->leaf->text, false);
-    edit->unborn = true;
+    edit->makes_name = true;
     edit->stamp = 0;
     edit->over = stamp_of_arrays(to->exists ? &to->entry : NULL);
-    edit->only_adds = false;
+    if (edit->kind == EDIT_FIRST_APPEND)
+        edit->kind = EDIT_UPDATE;
     edit->set |= SET_MODE | SET_UID | SET_GID;
     vfs_unlock(vfs);
     return 0;
@@ -212,9 +212,15 @@ static int rename_entry(struct vfs *vfs, struct end *from, struct end *to, unsig
         .path = from->site.path.data,
         .target = to->site.path.data,
     };
+    /* From the commit until the nodes have moved, their paths are wrong: see site_has_moved(). */
+    vfs_lock(vfs);
+    vfs->renaming[0] = (struct name){from->parent, from->leaf->text};
+    vfs->renaming[1] = (struct name){to->parent, to->leaf->text};
+    vfs_unlock(vfs);
     int rc = commit_change(vfs, to->parent, to->leaf->text, &change);
 
     vfs_lock(vfs);
+    vfs->renaming[0] = vfs->renaming[1] = (struct name){0};
     if (rc == 0) {
         if (exchange)
             move_nodes_locked(vfs, to->parent, to->leaf->text, to->parent, aside);

@@ -55,7 +55,7 @@ int node_new(struct vfs *vfs, struct node *parent, const char *leaf, enum node_k
 int node_obtain(struct vfs *vfs, struct node *parent, const char *leaf, enum node_kind kind,
                 enum npy_view view, const struct entry *entry, struct node **out_node)
 {
-    bool stamped = kind == NODE_VERSION || kind == NODE_SNAPSHOT;
+    bool stamped = kind == NODE_VERSION || kind == NODE_SNAPSHOT || kind == NODE_ERRORS;
     for (struct node *node = NULL; (node = node_next(vfs, parent, leaf, node));) {
         if (node->kind == kind && node->view == view &&
             (!stamped || node->entry.stamp == entry->stamp)) {
@@ -101,7 +101,7 @@ struct node *node_next(struct vfs *vfs, const struct node *parent, const char *l
                                        : table_find(&vfs->nodes, hash_name(parent, leaf));
     for (; link; link = table_find_next(link)) {
         struct node *node = CONTAINER_OF(link, struct node, link);
-        if (!node->unlinked && node_has_name(node, parent, leaf))
+        if (!node->unlinked && !node->is_private && node_has_name(node, parent, leaf))
             return node;
     }
     return NULL;
@@ -115,8 +115,39 @@ void node_move(struct vfs *vfs, struct node *node, struct node *parent, struct l
     leaf_release(node->leaf);
     node->leaf = leaf;
     node->parent = node_retain(parent);
+    node->moved_at = ++vfs->moves;
     (void)table_insert(&vfs->nodes, &node->link, hash_name(parent, leaf->text));
     node_release(vfs, old_parent, 1);
+}
+
+void node_note_lookup(struct node *node, pid_t thread, struct node_info *out_info)
+{
+    bool alone = thread != 0 && (node->looked_up_by == 0 || node->looked_up_by == thread);
+    node->looked_up_by = alone ? thread : SEVERAL_THREADS;
+    node_describe(node, out_info);
+}
+
+/*
+ * We never learn when a stat(2) is done with a node, so any other thread that has looked it up may
+ * yet see its size. Where there is none, a save can use the node and needs no second attempt.
+ */
+void node_note_open(struct node *node, pid_t thread, bool writer)
+{
+    if (thread == 0 || node->looked_up_by != thread)
+        return;
+    node->looked_up_by = 0;
+    if (writer && node->kind == NODE_VERSION && node->readers == 0 && !node->name_cached &&
+        !node->unlinked)
+        node->is_private = true;
+}
+
+struct node *node_become_draft(struct node *node, const struct entry *entry)
+{
+    node->kind = NODE_DRAFT;
+    node->entry = *entry;
+    node->is_private = false;
+    node->bytes_read = 0;
+    return node_retain(node);
 }
 
 uint64_t node_child_number(uint64_t parent_number, const char *leaf)
@@ -152,8 +183,8 @@ static blksize_t block_size(const struct node *node, uint64_t size)
 }
 
 /*
- * Each lookup refreshes a status, but the root is never looked up. The kernel forgets a draft's at
- * each write, and needs it for a moment to check the mode.
+ * How long the kernel may keep a status. The root's must expire soon, because no lookup refreshes
+ * it. A draft's must last only until the kernel has checked its mode for an open.
  */
 static double status_seconds(const struct node *node)
 {

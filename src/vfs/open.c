@@ -1,9 +1,10 @@
-/* Opening files. An open is carried out on the name, which may lead to another node. */
-#include "vfs/edit.h"
+/* Opening files. mark.h says what happens when an open leads to another node than the kernel's. */
+#include "vfs/open.h"
 
 #include "base/util.h"
+#include "vfs/edit.h"
 #include "vfs/lookup.h"
-#include "vfs/parking.h"
+#include "vfs/mark.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -11,6 +12,21 @@
 
 /* A file this small goes into the page cache with its open, since its cost is all round trips. */
 #define SMALL_FILE (64 * KIB)
+
+bool request_fits_blank_locked(const struct request *request, const struct content *current)
+{
+    const struct node *blank = request->blank;
+    if (!blank || !node_is_blank(blank))
+        return false;
+    if (request->flags & O_TRUNC || (current && current->entry.stamp == blank->entry.stamp))
+        return true;
+    /*
+     * For another version a second attempt is better, since that brings the kernel its size. But
+     * an offer would be served anew, and a thread that we cannot identify gets no parked handle.
+     */
+    return blank->entry.offered || (current && current->entry.served) ||
+           request->caller->thread == 0;
+}
 
 /* The readers of a node share one content, which their references keep. Returns a new one. */
 static struct content *add_reader_locked(struct handle *handle, struct node *node,
@@ -30,14 +46,22 @@ static int start_reading(struct handle *handle, struct content *content)
     return rc;
 }
 
+static int node_for_reading_locked(struct vfs *vfs, const struct request *request,
+                                   const struct content *current, struct node **out_node)
+{
+    if (!request_fits_blank_locked(request, current))
+        return node_obtain(vfs, request->parent, request->leaf, NODE_VERSION, request->parent->view,
+                           &current->entry, out_node);
+    *out_node = node_retain(request->blank);
+    request->blank->entry = current->entry;
+    return 0;
+}
+
 static int open_for_reading(struct vfs *vfs, const struct request *request, struct handle *handle)
 {
-    struct site site;
-    struct content *current = NULL, *content = NULL;
+    struct content *current, *content = NULL;
     edits_await(vfs, request->parent, request->leaf);
-    int rc = site_init(&site, vfs, request->parent, request->leaf);
-    if (rc == 0)
-        rc = provider_open(site.provider, site.path.data, &current);
+    int rc = site_open(vfs, request->parent, request->leaf, provider_open, &current);
 
     vfs_lock(vfs);
     struct edit *edit =
@@ -46,8 +70,7 @@ static int open_for_reading(struct vfs *vfs, const struct request *request, stru
         rc = edit_attach_locked(edit, handle);
     } else if (rc == 0) {
         struct node *node;
-        rc = node_obtain(vfs, request->parent, request->leaf, NODE_VERSION, site.view,
-                         &current->entry, &node);
+        rc = node_for_reading_locked(vfs, request, current, &node);
         if (rc == 0)
             content = add_reader_locked(handle, node, current);
         node_release(vfs, node, 1);
@@ -57,15 +80,14 @@ static int open_for_reading(struct vfs *vfs, const struct request *request, stru
     if (content)
         rc = start_reading(handle, content);
     content_release(current);
-    site_deinit(&site);
-    return rc == -EIO ? refuse(vfs, request->parent, request->leaf, rc) : rc;
+    return report_failure(vfs, request->parent, request->leaf, rc);
 }
 
 int open_name(struct vfs *vfs, const struct request *request, struct handle **out_handle)
 {
     int rc = handle_new(request->caller, request->flags, out_handle);
     if (rc == 0)
-        rc = (*out_handle)->writer ? edit_open(vfs, request, *out_handle)
+        rc = (*out_handle)->writer ? open_for_writing(vfs, request, *out_handle)
                                    : open_for_reading(vfs, request, *out_handle);
     if (rc < 0) {
         handle_drop(vfs, *out_handle);
@@ -74,17 +96,22 @@ int open_name(struct vfs *vfs, const struct request *request, struct handle **ou
     return rc;
 }
 
-/* Opens whatever the name of `node` means to the caller now, which may be another node. */
-static int open_current(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
-                        struct handle **out_handle)
+int open_name_of(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
+                 struct handle **out_handle)
 {
     char leaf[NAME_MAX + 1];
     vfs_lock(vfs);
     snprintf(leaf, sizeof leaf, "%s", node->leaf->text);
     struct attributes attributes = node->entry.attributes;
-    /* A save must not fail because the name vanished since the lookup. */
-    struct request request = {caller, node_retain(node->parent), leaf, flags,
-                              flags & (O_TRUNC | O_APPEND) ? &attributes : NULL};
+    struct request request = {
+        .caller = caller,
+        .parent = node_retain(node->parent),
+        .leaf = leaf,
+        .flags = flags,
+        /* A save must not fail because the name vanished since the lookup. */
+        .attributes = flags & (O_TRUNC | O_APPEND) ? &attributes : NULL,
+        .blank = node->is_private ? node : NULL,
+    };
     vfs_unlock(vfs);
     int rc = open_name(vfs, &request, out_handle);
     vfs_forget(vfs, request.parent, 1);
@@ -122,13 +149,56 @@ static int open_node(struct vfs *vfs, const struct caller *caller, struct node *
     return rc;
 }
 
+/* An open that nothing has prepared for. It marks the thread if `node` turns out to be wrong. */
+static int open_unprepared(struct vfs *vfs, const struct caller *caller, struct node *node,
+                           int flags, struct handle **out_handle)
+{
+    vfs_lock(vfs);
+    node_note_open(node, caller->thread, flags_write(flags));
+    bool blank = node_is_blank(node);
+    bool nameless = node->unlinked || (node->is_private && !blank);
+    bool name_cached = node->name_cached;
+    vfs_unlock(vfs);
+    if (nameless && open_node(vfs, caller, node, flags, out_handle) == 0)
+        return 0;
+    if (flags & O_TRUNC && !blank)
+        return mark_set(vfs, caller->thread, node, flags, NULL);
+
+    int rc = open_name_of(vfs, caller, node, flags, out_handle);
+    if (rc == -ENOENT && !name_cached && open_node(vfs, caller, node, flags, out_handle) == 0)
+        return 0;
+    if (rc < 0 || (*out_handle)->node == node)
+        return rc;
+    return mark_set(vfs, caller->thread, node, flags, *out_handle);
+}
+
+static int open_asked(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
+                      struct handle **out_handle)
+{
+    struct mark *mark = mark_take(vfs, caller->thread, node, flags);
+    bool repeated = mark && mark->flags == flags;
+    bool by_link = repeated && mark->asked == node && !mark->looked_up;
+    int rc = 0;
+    if (repeated && mark->parked && mark->parked->node == node) {
+        *out_handle = mark->parked;
+        mark->parked = NULL;
+    } else if (by_link || node->kind == NODE_ERRORS) {
+        rc = open_node(vfs, caller, node, flags, out_handle);
+    } else {
+        mark_free(vfs, mark);
+        return open_unprepared(vfs, caller, node, flags, out_handle);
+    }
+    mark_free(vfs, mark);
+    return rc;
+}
+
 static enum caching caching_of(const struct handle *handle)
 {
     const struct node *node = handle->node;
     if (node->kind == NODE_ERRORS)
         return CACHE_NEVER;
     if (handle->edit)
-        return (handle->flags & O_ACCMODE) == O_WRONLY ? CACHE_NEVER : CACHE_UNSAFE;
+        return handle_is_write_only(handle) ? CACHE_NEVER : CACHE_UNSAFE;
     if (handle->reader.content->entry.shared)
         return CACHE_UNSAFE;
     /* Reading a model once must not leave a second copy of it in memory. */
@@ -141,57 +211,44 @@ static void hand_out(struct vfs *vfs, struct handle *handle, struct opened *out_
     vfs_lock(vfs);
     handle->serial = ++vfs->handles_opened;
     LIST_INSERT_HEAD(&vfs->handles, handle, link);
+    uint64_t size = handle->node->entry.size[handle->node->view];
     vfs_unlock(vfs);
-    *out_opened = (struct opened){handle, caching_of(handle), handle->writer, 0};
-    if (out_opened->caching == CACHE_KEEP && atomic_load(&handle->node->bytes_read) == 0)
-        out_opened->preload = handle->reader.size;
-}
-
-static int open_first(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
-                      struct handle **out_handle)
-{
-    vfs_lock(vfs);
-    bool unlinked = node->unlinked, name_cached = node->name_cached;
-    vfs_unlock(vfs);
-    if (unlinked && open_node(vfs, caller, node, flags, out_handle) == 0)
-        return 0;
-
-    int rc = open_current(vfs, caller, node, flags, out_handle);
-    if (rc == -ENOENT && !name_cached && open_node(vfs, caller, node, flags, out_handle) == 0)
-        return 0;
-    if (rc < 0 || (*out_handle)->node == node)
-        return rc;
-    parking_add(vfs, *out_handle, node);
-    return -ESTALE;
+    *out_opened = (struct opened){
+        .handle = handle, .caching = caching_of(handle), .writes = handle->writer, .size = size};
+    out_opened->preload = out_opened->caching == CACHE_KEEP && size > 0 &&
+                          atomic_load(&handle->node->bytes_read) == 0;
 }
 
 int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
              struct opened *out_opened)
 {
-    int rc = 0;
-    struct handle *handle = parking_take(vfs, caller->thread, node, flags);
-    if (!handle || handle->node != node || handle->flags != flags) {
-        /* A second attempt that finds the same node came by a link to it, not by its name. */
-        bool by_link = handle && handle->asked == node;
-        handle_abandon(vfs, handle);
-        rc = by_link || node->kind == NODE_ERRORS ? open_node(vfs, caller, node, flags, &handle)
-                                                  : open_first(vfs, caller, node, flags, &handle);
-    }
+    vfs_lock(vfs);
+    bool blank = node_is_blank(node);
+    vfs_unlock(vfs);
+    struct handle *handle;
+    int rc = open_asked(vfs, caller, node, flags, &handle);
     if (rc < 0)
         return rc;
     if (node->kind == NODE_ERRORS)
-        handle->origin = journal_extent(vfs->config.journal).origin;
+        handle->cursor = journal_start(vfs->config.journal);
     hand_out(vfs, handle, out_opened);
+
+    /* The kernel knows what a truncation leaves, but not what else a blank node has become. */
+    if (blank && !(flags & O_TRUNC)) {
+        out_opened->status_changed = true;
+        out_opened->preload = false;
+        if (out_opened->caching == CACHE_KEEP)
+            out_opened->caching = CACHE_AVOID;
+    }
     return 0;
 }
 
 int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
                int flags, mode_t mode, struct node_info *out_info, struct opened *out_opened)
 {
-    if (caller->thread != 0)
-        handle_abandon(vfs, parking_take(vfs, caller->thread, NULL, 0));
+    mark_free(vfs, mark_take(vfs, caller->thread, NULL, flags));
     struct attributes attributes = attributes_for_new(vfs, caller, parent, mode, false);
-    struct request request = {caller, parent, leaf, flags | O_CREAT, &attributes};
+    struct request request = {caller, parent, leaf, flags | O_CREAT, &attributes, NULL};
     struct handle *handle;
     int rc = open_name(vfs, &request, &handle);
     if (rc < 0)
@@ -219,7 +276,7 @@ int vfs_truncate(struct vfs *vfs, const struct caller *caller, struct node *node
 {
     if (handle)
         return edit_truncate(vfs, handle, size);
-    int rc = open_current(vfs, caller, node, O_WRONLY, &handle);
+    int rc = open_name_of(vfs, caller, node, O_WRONLY, &handle);
     if (rc == 0)
         rc = edit_truncate(vfs, handle, size);
     if (rc == 0)

@@ -2,18 +2,28 @@
 #include "vfs/edit.h"
 
 #include "base/util.h"
+#include "vfs/lookup.h"
+#include "vfs/tail.h"
 
 static size_t clip(size_t size, uint64_t offset, uint64_t file_size)
 {
     return min_u64(size, file_size - min_u64(offset, file_size));
 }
 
-static int read_draft(struct edit *edit, uint64_t offset, struct iovec *part)
+/* An appender finds its own tail behind the draft. */
+static int read_draft(struct handle *handle, uint64_t offset, struct iovec *part)
 {
+    struct edit *edit = handle->edit;
     pthread_mutex_lock(&edit->lock);
-    part->iov_len = clip(part->iov_len, offset, edit->draft.size);
-    int rc = draft_read(&edit->draft, offset, part->iov_base, part->iov_len);
+    size_t size = clip(part->iov_len, offset, edit->draft.size), more = 0;
+    int rc = draft_read(&edit->draft, offset, part->iov_base, size);
+    if (rc == 0 && handle->tail && size < part->iov_len) {
+        uint64_t at = offset + size - edit->draft.size;
+        more = clip(part->iov_len - size, at, handle->tail->draft.size);
+        rc = draft_read(&handle->tail->draft, at, (char *)part->iov_base + size, more);
+    }
     pthread_mutex_unlock(&edit->lock);
+    part->iov_len = size + more;
     return rc;
 }
 
@@ -49,10 +59,10 @@ int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t siz
         struct iovec part = {scratch->bytes, size};
         scratch->handle = 0;
         if (handle->edit)
-            rc = read_draft(handle->edit, offset, &part);
+            rc = read_draft(handle, offset, &part);
         else
-            part.iov_len =
-                journal_read(vfs->config.journal, &handle->origin, offset, part.iov_base, size);
+            part.iov_len = journal_read(vfs->config.journal, journal_viewer(vfs, handle->node),
+                                        &handle->cursor, offset, part.iov_base, size);
         if (rc == 0)
             deliver(context, &part, 1);
     }

@@ -3,13 +3,13 @@
 
 #include "base/clock.h"
 #include "index/index.h"
-#include "vfs/parking.h"
+#include "vfs/mark.h"
 
 #include <limits.h>
 #include <stdlib.h>
 
 /* A second attempt at an open comes at once, unless its process is stopped. */
-#define PARKING_NS (30 * NS_PER_S)
+#define MARK_NS (30 * NS_PER_S)
 
 #define BLOCK_SIZE 4096
 
@@ -49,7 +49,7 @@ void vfs_free(struct vfs *vfs, bool closed)
     if (!closed)
         for (struct edit *edit = LIST_FIRST(&vfs->edits); edit; edit = LIST_NEXT(edit, link))
             edit->node->unlinked = true;
-    parking_expire(vfs, INT64_MAX);
+    marks_expire(vfs, INT64_MAX);
     while (!LIST_EMPTY(&vfs->handles))
         vfs_release(vfs, LIST_FIRST(&vfs->handles));
     edits_expire(vfs, true);
@@ -70,9 +70,9 @@ struct node *vfs_root(struct vfs *vfs)
 
 bool vfs_tidy(struct vfs *vfs)
 {
-    bool parked = parking_expire(vfs, clock_now(CLOCK_MONOTONIC) - PARKING_NS);
+    bool marked = marks_expire(vfs, clock_now(CLOCK_MONOTONIC) - MARK_NS);
     bool waiting = edits_expire(vfs, false);
-    return parked || waiting;
+    return marked || waiting;
 }
 
 int vfs_statfs(struct vfs *vfs, struct statvfs *out_status)

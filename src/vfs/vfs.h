@@ -48,12 +48,10 @@ struct node_info {
 
 int vfs_new(const struct vfs_config *config, struct vfs **out_vfs);
 
-/* With `closed`, the handles that remain were closed and are released; else their drafts are lost.
- */
+/* With `closed`, the remaining handles are released as usual. Without, their drafts are lost. */
 void vfs_free(struct vfs *vfs, bool closed);
 
-/* Drops what waited in vain for a process. Call it again within a second or so if it returns true.
- */
+/* Drops what waited in vain for a process. If it returns true, call it again in about a second. */
 bool vfs_tidy(struct vfs *vfs);
 
 int vfs_statfs(struct vfs *vfs, struct statvfs *out_status);
@@ -94,8 +92,7 @@ int vfs_changexattr(const char *name);
 
 /* Folders. */
 
-/* Returns false if the entry did not fit. `info->node` is NULL if only type and number are given.
- */
+/* Returns false if the entry did not fit. With no `info->node`, only type and number are given. */
 typedef bool listing_fn(void *context, const char *leaf, const struct node_info *info,
                         uint64_t next_position);
 
@@ -120,13 +117,16 @@ struct opened {
     struct handle *handle;
     enum caching caching;
     bool writes;
-    /* So many bytes, the whole file, are best put in the page cache before anyone asks. */
-    size_t preload;
+    uint64_t size;
+    /* The whole file is best put in the page cache before anyone asks. */
+    bool preload;
+    /* The open has changed the node's status, so the kernel must forget what it was told. */
+    bool status_changed;
 };
 
 /*
- * -ESTALE means that the open has succeeded, but on another node. The kernel then looks the name up
- * again and repeats the open, once; the same thread gets that node and that handle.
+ * -ESTALE means that this is the wrong node for these flags. The kernel then looks the name up
+ * again and repeats the open, once, and that thread gets the right node.
  */
 int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
              struct opened *out_opened);
@@ -143,12 +143,11 @@ struct scratch {
     size_t size;
 };
 
-/* Delivers the bytes, unless it fails: from an arena's mapping if possible, else from `size` of
- * scratch. */
+/* Calls `deliver` unless it fails. The scratch memory must have room for `size` bytes. */
 int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size,
              struct scratch *scratch, deliver_fn *deliver, void *context);
 
-/* Copies the `preload` bytes of an open. */
+/* Copies the whole file, for an open that asked for `preload`. */
 int vfs_preload(struct handle *handle, void *buffer);
 
 enum write_mode {

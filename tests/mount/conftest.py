@@ -1,12 +1,19 @@
 """Fixtures for tests on a mounted arena."""
 
 import contextlib
+import functools
 
 import numpy as np
 import pytest
 
 from support.arrays import npy
 from support.processes import Peer
+
+
+@pytest.fixture
+def mount(mount):
+    """A daemon normally stays on one thread until a request stalls, which would hide its races."""
+    return functools.partial(mount, "-o", "manythreads")
 
 
 @pytest.fixture

@@ -221,7 +221,9 @@ def footprint(mnt, arena_path):
     }
 
 
-def test_32_clients_make_nothing_grow(mnt, arena_path, spawn, sanitized):
+def test_32_clients_make_nothing_grow(mount, arena_path, spawn, sanitized):
+    # Each thread has memory of its own, so all must have started before the first sample.
+    mnt = mount("--arena", arena_path, "-o", "max_threads=4")
     for number in range(8):
         np.save(mnt / f"{number}.npy", stamped(number, 2000))
     clients = [spawn() for _ in range(32)]

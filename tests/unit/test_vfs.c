@@ -116,7 +116,7 @@ static void assert_holds(const struct caller *caller, const char *leaf, struct t
 
 static bool was_reported(const char *words)
 {
-    return journal.lines.data && strstr(journal.lines.data, words);
+    return journal.text.data && strstr(journal.text.data, words);
 }
 
 START_TEST(a_reader_keeps_its_version)
@@ -159,6 +159,7 @@ START_TEST(renames_between_lookups_and_opens_fail_no_open)
     struct opened opened;
     save("x.npy", 1, 1);
     assert_ok(vfs_lookup(vfs, &other, root, "x.npy", &info));
+    assert_ok(vfs_lookup(vfs, &me, root, "x.npy", &info));
     assert_ok(vfs_rename(vfs, &me, root, "x.npy", root, "y.npy", 0));
     assert_ok(vfs_rename(vfs, &me, root, "y.npy", root, "z.npy", 0));
     ck_assert_int_eq(vfs_open(vfs, &other, info.node, O_WRONLY | O_TRUNC, &opened), -ESTALE);
@@ -198,6 +199,7 @@ START_TEST(a_folder_that_comes_back_during_the_second_attempt_fails_no_open)
     npyfs_array array = {"uint8", 0, NULL, NULL, (char[]){1}};
     assert_ok(npyfs_arena_put(arena, "a/x", &array, NULL));
     assert_ok(vfs_lookup(vfs, &other, root, "a", &folder));
+    assert_ok(vfs_lookup(vfs, &me, folder.node, "x.npy", &info));
     assert_ok(vfs_lookup(vfs, &other, folder.node, "x.npy", &info));
     ck_assert_int_eq(vfs_open(vfs, &other, info.node, O_WRONLY | O_TRUNC, &opened), -ESTALE);
     assert_ok(vfs_rename(vfs, &me, root, "a", root, "b", 0));
@@ -409,12 +411,13 @@ END_TEST
 
 START_TEST(the_journal_drops_whole_old_lines)
 {
-    uint64_t origin = journal_extent(&journal).origin;
+    struct journal_cursor cursor = journal_start(&journal);
     for (int i = 0; i < 20000; i++)
-        journal_add(&journal, "a\nb", "a reason");
+        journal_add(&journal, (struct audience){0}, "a\nb", "a reason");
     char line[39];
-    ck_assert_uint_le(journal_extent(&journal).size, 257 * KIB);
-    ck_assert_uint_eq(journal_read(&journal, &origin, 0, line, sizeof line), sizeof line);
+    struct viewer viewer = {0};
+    ck_assert_uint_le(journal_size(&journal, viewer, &(int64_t){0}), 257 * KIB);
+    ck_assert_uint_eq(journal_read(&journal, viewer, &cursor, 0, line, sizeof line), sizeof line);
     ck_assert_mem_eq(line + 19, "Z a\\x0ab: a reason\n", 19);
 }
 END_TEST

@@ -40,7 +40,7 @@ static void say(const char *line)
 
 static void on_warning(void *context, const char *message)
 {
-    journal_add(context, NULL, message);
+    journal_add(context, (struct audience){0}, NULL, message);
 }
 
 /* The daemon opens an arena's files by path, and a single thread cannot answer itself. */
@@ -82,6 +82,7 @@ static int open_sources(struct mount *mount)
         .capacity = mount->options.size,
         .warn = on_warning,
         .warn_context = &mount->journal,
+        .wait_ms = mount->options.wait_ms,
     };
     int rc = check_overlap(mount);
     if (rc == 0)
@@ -137,6 +138,7 @@ static int serve(struct mount *mount)
             .options = mount->options.for_fuse.data,
             .read_only = mount->options.read_only || !mount->provider->ops->commit,
             .max_threads = (unsigned)mount->options.max_threads,
+            .many_threads = mount->options.many_threads,
             .no_direct = mount->options.no_direct,
             .log = say,
         };

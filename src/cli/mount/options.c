@@ -13,6 +13,8 @@
 #define DEFAULT_THREADS 64
 #define MOST_THREADS 1024
 
+#define MOST_WAIT_SECONDS 1e9
+
 static const char help[] =
     "Usage: npyfs [mount] [OPTIONS] [[SCOPE=]SOURCE...] MOUNTPOINT\n"
     "\n"
@@ -23,13 +25,23 @@ static const char help[] =
     "Example:\n"
     "  npyfs base=a.gguf tuned=ckpt.pt mnt && ls -l mnt/base && npyfs unmount mnt\n";
 
+/* Reads a number of seconds as milliseconds, of which 0 would mean the default. */
+static bool parse_wait(const char *text, uint64_t *out_ms)
+{
+    char *end;
+    double seconds = strtod(text, &end);
+    if (end == text || *end || !(seconds >= 0 && seconds <= MOST_WAIT_SECONDS))
+        return false;
+    *out_ms = max_u64((uint64_t)(seconds * 1000), 1);
+    return true;
+}
+
 static const char *value_of(const char *option, const char *prefix)
 {
     return strncmp(option, prefix, strlen(prefix)) == 0 ? option + strlen(prefix) : NULL;
 }
 
-/* Those that only mount(8) reads in fstab, and those that tune a loop of libfuse's we do not use.
- */
+/* Options that only mount(8) reads in fstab, or that tune libfuse's loop, which we do not use. */
 static bool is_ignored(const char *option)
 {
     static const char *const words[] = {
@@ -50,6 +62,8 @@ static bool *switch_of(struct mount_options *options, const char *option)
     } switches[] = {{"raw", &options->raw},
                     {"nosync", &options->no_sync},
                     {"nodirect", &options->no_direct},
+                    {"dequantize", &options->dequantize},
+                    {"manythreads", &options->many_threads},
                     {"nonempty", &options->nonempty}};
     for (size_t i = 0; i < COUNT_OF(switches); i++)
         if (strcmp(option, switches[i].name) == 0)
@@ -81,6 +95,9 @@ static int take_option(struct mount_options *options, const char *option)
     } else if ((value = value_of(option, "size="))) {
         if (!parse_amount(value, &options->size))
             return complain_of_usage("mount", "found size=%s, expected a size such as 512M", value);
+    } else if ((value = value_of(option, "wait="))) {
+        if (!parse_wait(value, &options->wait_ms))
+            return complain_of_usage("mount", "found wait=%s, expected a number of seconds", value);
     } else if ((value = value_of(option, "max_threads="))) {
         if (!parse_amount(value, &options->max_threads) || options->max_threads > MOST_THREADS)
             return complain_of_usage("mount", "found max_threads=%s, expected 1 to %d", value,

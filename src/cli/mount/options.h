@@ -10,6 +10,8 @@
     "  -o ro                      Refuse changes\n"                                                \
     "  -o overlay=DIR             Make stores writable; changes go to an arena in DIR\n"           \
     "  -o raw                     Show stored bits, with nothing widened to float32\n"             \
+    "  -o dequantize              Show each quantized layer as one float32 weight\n"               \
+    "  -o wait=SECONDS            How long an open waits for a job that offers the tensor\n"       \
     "  -o nosync                  Skip the sync that each commit costs on a disk\n"                \
     "  -o nonempty                Mount over a folder that is not empty\n"                         \
     "  -o allow_other             Let other users in, as file modes allow\n"                       \
@@ -27,12 +29,15 @@ struct mount_options {
     const char *overlay;
     uint64_t size;
     uint64_t max_threads;
+    uint64_t wait_ms;
     bool foreground;
     bool read_only;
     bool raw;
     bool no_sync;
     bool no_direct;
     bool nonempty;
+    bool many_threads;
+    bool dequantize;
     struct text for_fuse; /* the -o options that libfuse or the kernel is to see */
 };
 

@@ -72,7 +72,8 @@ int mount_plan_init(struct mount_plan *plan, const struct mount_options *options
     *plan = (struct mount_plan){.stores = calloc(options->source_count + 1, sizeof *plan->stores),
                                 .strings = calloc(2 * options->source_count + 2, sizeof(char *))};
     struct recipe *recipe = &plan->recipe;
-    *recipe = (struct recipe){.stores = plan->stores, .read_only = options->read_only};
+    *recipe = (struct recipe){
+        .stores = plan->stores, .read_only = options->read_only, .dequantize = options->dequantize};
     int rc = plan->stores && plan->strings ? 0 : error_no_memory();
     if (rc == 0 && options->arena)
         rc = keep_absolute(plan, options->arena, &recipe->arena);
