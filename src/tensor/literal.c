@@ -200,17 +200,6 @@ int literal_shape(struct literal *literal, struct literal_shape *out_shape)
     return more;
 }
 
-static void add_utf8(struct text *value, uint32_t c)
-{
-    static const uint8_t leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
-    size_t size = c < 0x80 ? 1 : c < 0x800 ? 2 : c < 0x10000 ? 3 : 4;
-    uint8_t bytes[4];
-    for (size_t i = size - 1; i > 0; i--, c >>= 6)
-        bytes[i] = (uint8_t)(0x80 | (c & 0x3f));
-    bytes[0] = (uint8_t)(leads[size] | c);
-    text_add(value, bytes, size);
-}
-
 static int take_character(struct literal *literal, struct text *value)
 {
     uint32_t c = (unsigned char)ahead(literal, 0);
@@ -221,7 +210,7 @@ static int take_character(struct literal *literal, struct text *value)
     if (size == 0)
         return literal_unexpected(literal, "UTF-8");
     literal->at += size;
-    add_utf8(value, c);
+    text_add_character(value, c);
     return 0;
 }
 
@@ -251,7 +240,7 @@ static int take_escape(struct literal *literal, struct text *value)
         c = c * base + digit_value(*literal->at++);
     if ((wanted > 0 && !octal) || letter == 'N' || c > 0x10ffff)
         return literal_unexpected(&start, "an escape with the number of a character");
-    add_utf8(value, c);
+    text_add_character(value, c);
     return 0;
 }
 

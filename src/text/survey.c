@@ -1,0 +1,231 @@
+/*
+ * The body begins at the first line whose cells are all numbers. Whatever is above it is passed
+ * over, so the risk is to lose a first row that has a mistake in it. The line just above the body
+ * is therefore refused where it could be such a row.
+ */
+#include "text/survey.h"
+
+#include "base/util.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#define HINT "; if that line is a title, begin it with #"
+
+struct line_facts {
+    uint64_t cells;
+    uint64_t values;
+    uint64_t others; /* neither empty nor a value */
+};
+
+static struct line_facts study_line(struct cursor line, char separator)
+{
+    struct line_facts facts = {0};
+    struct cell cell;
+    struct cell_value value;
+    for (line.separator = separator; cursor_next_cell(&line, &cell); facts.cells++) {
+        if (!cell_is_empty(&cell))
+            ++*(cell_parse(&cell, separator, &value) ? &facts.values : &facts.others);
+    }
+    return facts;
+}
+
+bool survey_line_is_bare(struct cursor line)
+{
+    struct cell cell;
+    while (cursor_next_cell(&line, &cell))
+        if (!cell_is_empty(&cell) || (cell.quoted && line.separator == ' '))
+            return false;
+    return true;
+}
+
+/* The separator with which a line is all numbers; 0 if there is none. */
+static char separator_of_numbers(struct cursor line)
+{
+    for (const char *separator = ";,\t "; *separator; separator++) {
+        struct line_facts facts = study_line(line, *separator);
+        if (facts.values > 0 && facts.others == 0 && (facts.cells > 1 || *separator == ' '))
+            return *separator;
+    }
+    return 0;
+}
+
+/* The likeliest separator of any line. */
+static char guess_separator(struct cursor line)
+{
+    const char *separator = ";\t, ";
+    while (separator[1] && study_line(line, *separator).cells < 2)
+        separator++;
+    return *separator;
+}
+
+static bool is_letter(char c)
+{
+    return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
+}
+
+/* Whether a cell was probably meant as a value: "12", "1,234.5", "(5)", "3kg", "n/a", "#REF!". */
+static bool resembles_value(const struct cell *cell, char separator)
+{
+    static const char *const missing[] = {"na", "n/a", "null", "none", "-", "?"};
+    size_t size = (size_t)(cell->end - cell->first);
+    for (size_t i = 0; i < COUNT_OF(missing); i++)
+        if (strlen(missing[i]) == size && strncasecmp(cell->first, missing[i], size) == 0)
+            return true;
+    struct cell_value value;
+    if (size > 0 && (*cell->first == '#' || cell_parse(cell, separator, &value)))
+        return true;
+    for (const char *at = cell->first; at < cell->end && !is_letter(*at); at++) {
+        uint32_t c = 0;
+        size_t length = utf8_decode(at, (size_t)(cell->end - at), &c);
+        if ((c >= '0' && c <= '9') || (c >= 0xff10 && c <= 0xff19)) /* also in full width */
+            return true;
+        /* Names in most other scripts lie above the currency signs. */
+        if (length == 0 || (c >= 0xc0 && (c < 0x2000 || c > 0x22ff)))
+            return false;
+    }
+    return false;
+}
+
+/* Refuses a line if one of its first `count` cells resembles a value. Names the cell at fault. */
+static int refuse_if_row(struct cursor line, uint64_t count, const char *hint)
+{
+    struct cursor blamed = {0};
+    struct cell cell, culprit = {0};
+    struct cell_value value;
+    bool row = false, certain = false;
+    while (cursor_next_cell(&line, &cell)) {
+        bool resembles = resembles_value(&cell, line.separator);
+        row |= resembles && line.column <= count;
+        if (cell_is_empty(&cell) || cell_parse(&cell, line.separator, &value))
+            continue;
+        if (!culprit.first || (resembles && !certain)) {
+            culprit = cell;
+            blamed = line;
+            certain = resembles;
+        }
+    }
+    return row && culprit.first ? cell_unexpected(&blamed, &culprit, "a number%s", hint) : 0;
+}
+
+static int judge_line_above(struct cursor above, struct survey *survey)
+{
+    above.separator = survey->body.separator;
+    struct line_facts facts = study_line(above, above.separator);
+    bool as_wide = facts.cells == survey->columns;
+    if (as_wide)
+        survey->header = above;
+    /* In a single column, "about 12" is one cell although it has a blank. */
+    bool adjacent = above.line + 1 == survey->body.line;
+    bool could_be_row = adjacent && (as_wide || survey->columns == 1);
+    return refuse_if_row(above, could_be_row ? UINT64_MAX : 1, HINT);
+}
+
+/* Unless told not to, pandas numbers the columns in a header, and the rows in a first column. */
+static int refuse_numbered_header(struct cursor line)
+{
+    struct cell cell;
+    struct cell_value value;
+    while (cursor_next_cell(&line, &cell)) {
+        bool numbered = cell_parse(&cell, line.separator, &value) && !value.real.mark &&
+                        value.real.kind == DECIMAL_FINITE && value.real.digits == line.column - 2;
+        if (line.column == 1 ? !cell_is_empty(&cell) : !numbered)
+            return 0;
+    }
+    return error_set(EINVAL,
+                     "line %" PRIu64 ", column 1: found what may be pandas' labels, expected only "
+                     "values; save with index=False and header=False, or write nan there",
+                     line.line);
+}
+
+static int find_body(struct cursor line, struct survey *survey)
+{
+    struct cursor above = {0};
+    while (cursor_next_line(&line)) {
+        char separator = separator_of_numbers(line);
+        if (separator) {
+            line.separator = separator;
+            survey->body = line;
+            survey->columns = study_line(line, separator).cells;
+            int rc = above.line > 0 ? judge_line_above(above, survey) : 0;
+            return rc < 0 ? rc : refuse_numbered_header(line);
+        }
+        line.separator = guess_separator(line);
+        if (!survey_line_is_bare(line))
+            above = line;
+    }
+    if (above.line == 0)
+        return error_set(EINVAL, "found no numbers, expected at least one");
+    int rc = refuse_if_row(above, UINT64_MAX, "");
+    return rc < 0 ? rc
+                  : error_set(EINVAL,
+                              "line %" PRIu64 ", column 1: found only words, up to this last "
+                              "line, expected numbers",
+                              above.line);
+}
+
+static bool is_integer(const struct cell *cell)
+{
+    for (const char *at = cell->first; at < cell->end; at++)
+        if (*at == '.' || *at == ',' || is_letter(*at))
+            return false;
+    return true;
+}
+
+static int refuse_ragged(const struct cursor *line, const struct survey *survey)
+{
+    return error_set(EINVAL,
+                     "line %" PRIu64 ", column %" PRIu64 ": found a row of %" PRIu64
+                     " cell%s, expected %" PRIu64 " as in line %" PRIu64,
+                     line->line, min_u64(line->column, survey->columns) + 1, line->column,
+                     line->column == 1 ? "" : "s", survey->columns, survey->body.line);
+}
+
+static int count_rows(struct survey *survey)
+{
+    struct cursor line = survey->body;
+    uint64_t first_bare_line = 0;
+    bool last_has_gap = false;
+    do {
+        if (survey_line_is_bare(line)) {
+            survey->bare_rows++;
+            first_bare_line = first_bare_line ? first_bare_line : line.line;
+            continue;
+        }
+        struct cell cell = {0};
+        while (cursor_next_cell(&line, &cell))
+            survey->integers = survey->integers && is_integer(&cell) &&
+                               (!cell_is_empty(&cell) || line.column == survey->columns);
+        if (line.column != survey->columns)
+            return refuse_ragged(&line, survey);
+        survey->rows++;
+        survey->inner_bare_line = first_bare_line;
+        survey->open_ended &= cell_is_empty(&cell);
+        last_has_gap |= cell_is_empty(&cell);
+    } while (cursor_next_line(&line));
+    survey->integers &= survey->open_ended || !last_has_gap;
+    return 0;
+}
+
+int survey_text(struct cursor start, struct survey *out_survey)
+{
+    *out_survey = (struct survey){.open_ended = true, .integers = true};
+    int rc = find_body(start, out_survey);
+    return rc < 0 ? rc : count_rows(out_survey);
+}
+
+bool survey_recognizes(const void *head, size_t size)
+{
+    struct text converted = {0};
+    struct cursor start;
+    struct survey survey;
+    int rc = cursor_init(&start, head, size, &converted);
+    /* The last line may have been cut. */
+    const char *last = rc == 0 ? memrchr(start.at, '\n', (size_t)(start.end - start.at)) : NULL;
+    if (last)
+        start.end = last;
+    bool table = rc == 0 && survey_text(start, &survey) == 0 && survey.rows * survey.columns > 1;
+    text_deinit(&converted);
+    return table;
+}
