@@ -1,6 +1,7 @@
 /* w.bin: the data of w.npy with no header, in C order. */
 #include "view/kind.h"
 
+#include "npy/describe.h"
 #include "tensor/convert.h"
 #include "tensor/slice.h"
 #include "tensor/widen.h"
@@ -25,8 +26,9 @@ static int parse_bin(const void *bytes, size_t size, const struct layout *like, 
 {
     if (!like)
         return error_set(EINVAL,
-                         "found bytes with no header, expected an NPY array, as there is no "
-                         "tensor to give them a type and a shape");
+                         "found %s, expected an NPY array, as there is no tensor whose type and "
+                         "shape bare bytes could take",
+                         describe_bytes(bytes, size));
     bool widened = form == NPY_WIDE && dtype_widens(like->dtype);
     struct layout layout;
     int rc = layout_init(&layout, widened ? dtype_of(DTYPE_FLOAT32) : like->dtype, like->rank,

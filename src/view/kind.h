@@ -95,8 +95,11 @@ extern const struct view_kind *const view_kinds[];
 extern const struct folder_view_kind *const folder_view_kinds[];
 
 extern const struct view_kind view_bin;
+extern const struct view_kind view_csv;
+extern const struct view_kind view_json;
 extern const struct view_kind view_npy;
 extern const struct view_kind view_png;
+extern const struct view_kind view_txt;
 extern const struct folder_view_kind view_companion;
 extern const struct folder_view_kind view_model;
 

@@ -3,8 +3,11 @@
 
 const struct view_kind *const view_kinds[] = {
     &view_bin,
+    &view_csv,
+    &view_json,
     &view_npy,
     &view_png,
+    &view_txt,
     NULL,
 };
 

@@ -5,6 +5,7 @@
 #include "provider/name.h"
 #include "tensor/slice.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,32 +55,22 @@ static int no_view(const char *path)
     return error_set(ENOENT, "there is no view %s", path);
 }
 
-/* A file of several arrays, or of none, is no tensor. */
-static int load(npyfs_provider *provider, const char *path, struct entry *out_entry,
-                npyfs_tensor **out_tensor)
+int view_load(npyfs_provider *provider, const char *path, bool values, struct entry *out_entry,
+              npyfs_tensor **out_tensor)
 {
+    *out_tensor = NULL;
     struct content *content;
-    int rc = provider_open(provider, path, &content);
+    int rc = (values ? provider_open : provider_peek)(provider, path, &content);
     if (rc < 0)
-        return rc == -EISDIR || rc == -ENOTDIR ? no_view(path) : rc;
+        return rc == -EISDIR || rc == -ENOTDIR ? -ENOENT : rc;
     *out_entry = content->entry;
-    rc = out_entry->array_count == 1 ? content->ops->array(content, 0, out_tensor) : no_view(path);
+    if (out_entry->array_count == 1)
+        rc = content->ops->array(content, 0, out_tensor);
+    else
+        rc = error_set(ENOENT, "found %" PRIu64 " arrays in %s, expected one",
+                       out_entry->array_count, path);
     content_release(content);
     return rc;
-}
-
-/* The caller releases the layout's dtype. */
-static int describe(npyfs_provider *provider, const char *path, struct entry *out_entry,
-                    struct layout *out_layout)
-{
-    npyfs_tensor *tensor;
-    int rc = load(provider, path, out_entry, &tensor);
-    if (rc != 0)
-        return rc;
-    *out_layout = tensor->layout;
-    dtype_retain(out_layout->dtype);
-    npyfs_tensor_release(tensor);
-    return 0;
 }
 
 static int init_slice(struct slice *slice, const char *index, const struct layout *layout,
@@ -105,16 +96,16 @@ static void resize_entry(struct entry *entry, const struct view_kind *kind, uint
 static int stat_tensor_view(npyfs_provider *provider, const char *tensor_path,
                             const struct view_name *name, enum npy_view form, struct entry *entry)
 {
-    struct layout layout;
-    int rc = describe(provider, tensor_path, entry, &layout);
+    npyfs_tensor *tensor;
+    int rc = view_load(provider, tensor_path, false, entry, &tensor);
     if (rc != 0)
         return rc;
     struct slice slice;
-    rc = init_slice(&slice, name->index, &layout, form);
+    rc = init_slice(&slice, name->index, &tensor->layout, form);
     if (rc == 0)
         resize_entry(entry, name->kind,
                      name->kind->measure ? name->kind->measure(&slice.layout, form) : 0);
-    dtype_release(layout.dtype);
+    npyfs_tensor_release(tensor);
     return rc;
 }
 
@@ -214,7 +205,7 @@ static int open_tensor_view(npyfs_provider *provider, const char *path, enum npy
     if (rc == 0)
         rc = name_from_path(tensor_path, &tensor_name);
     if (rc == 0)
-        rc = load(provider, tensor_path, out_entry, &tensor);
+        rc = view_load(provider, tensor_path, true, out_entry, &tensor);
     if (rc == 0)
         rc = view_of_tensor(name.kind, tensor, tensor_name.data, name.index, form, out_view);
     if (*out_view)

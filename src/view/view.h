@@ -27,6 +27,13 @@ bool view_name_parse(const char *path, struct view_name *out_name);
 int view_name_tensor_path(const char *path, const struct view_name *name, char **out_path);
 
 /*
+ * The tensor in the file at `path`; -ENOENT unless that holds exactly one array. Without `values`
+ * it asks no job, and then an offered tensor has only its type and shape.
+ */
+int view_load(npyfs_provider *provider, const char *path, bool values, struct entry *out_entry,
+              npyfs_tensor **out_tensor);
+
+/*
  * Describes the view at `path`, where the provider has no entry of its own. It renders nothing and
  * asks no job for a tensor. Both sizes of the entry are the view's, or 0 if that is not known yet.
  * -ENOENT if there is no such view; -ERANGE or -EINVAL if its index does not fit the tensor.
