@@ -2,6 +2,7 @@
 #include "base/util.h"
 #include "cli/arguments.h"
 #include "cli/command.h"
+#include "cli/plain.h"
 #include "cli/progress.h"
 #include "cli/selection.h"
 #include "export/draft.h"
@@ -9,6 +10,7 @@
 #include "export/pending.h"
 #include "npy/scan.h"
 #include "provider/edit.h"
+#include "provider/name.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -22,8 +24,9 @@
 static const struct syntax syntax = {
     .operands = {"ARENA", "SOURCE"},
     .open_ended = true,
+    .reads_source = true,
     .help =
-        "Usage: npyfs import ARENA SOURCE [NAME...]\n"
+        "Usage: npyfs import [OPTIONS] ARENA SOURCE [NAME...]\n"
         "\n"
         "Copies tensors into ARENA in one commit, with their stored types. ARENA is a folder,\n"
         "made if it is missing, or a writable mount.\n"
@@ -31,7 +34,12 @@ static const struct syntax syntax = {
         "Where SOURCE is a .npy file, a pipe or - (stdin), the NAMEs name its arrays in order,\n"
         "and too few arrays is an error. Otherwise they select, and may be globs or folders.\n"
         "\n"
+        "Text, or bare bytes from a .bin file or a pipe, go into one NAME, which may be a slice.\n"
+        "A tensor that exists keeps its type and shape.\n"
+        "\n"
+        "Options:\n" SOURCE_OPTIONS_HELP "\n"
         "Examples:\n"
+        "  seq 10 | npyfs import arena - x\n"
         "  npyfs import arena model.safetensors '*.weight'\n"
         "  npyfs array 4xf32=1,2,3,4 i64=7 | npyfs import arena - inputs/x inputs/step\n",
 };
@@ -57,7 +65,7 @@ static int make_folder_on_mount(const char *path)
     return rc;
 }
 
-static int begin(struct import *import)
+static int open_target(struct import *import)
 {
     int rc = make_folder_on_mount(import->arena_path);
     if (rc < 0)
@@ -72,6 +80,12 @@ static int begin(struct import *import)
             import->target = npyfs_provider_retain(npyfs_arena_provider(arena));
         npyfs_arena_close(arena);
     }
+    return rc;
+}
+
+static int begin(struct import *import)
+{
+    int rc = open_target(import);
     return rc < 0 ? rc : npyfs_txn_begin(import->target, &import->txn);
 }
 
@@ -223,7 +237,45 @@ static int judge(const struct import *import, FILE *stream, uint64_t *out_size)
     return rc < 0 ? rc : expect_arrays(import, count);
 }
 
-static int import_stream(struct import *import)
+static int import_arrays(struct import *import, FILE *stream)
+{
+    uint64_t size = 0;
+    int rc = judge(import, stream, &size);
+    if (rc == 0)
+        rc = begin(import);
+    progress_start("importing", size);
+    return rc < 0 ? rc : put_stream(import, stream);
+}
+
+/* With no NAME, a file gives its own, and a pipe's tensor is named as its first array would be. */
+static int import_plain(struct import *import, FILE *stream, bool is_file)
+{
+    const char *leaf = is_file ? path_leaf(import->source_path) : "0";
+    char *stem = strndup(leaf, path_stem_size(leaf));
+    struct plain plain = {0};
+    int rc = stem ? plain_read(&plain, stream, import->source_path) : error_no_memory();
+    if (rc == 0 && import->name_count > 1)
+        rc = error_set(EINVAL, "found no NPY header, and so one tensor, expected %zu",
+                       import->name_count);
+    if (rc == 0 && access(import->arena_path, F_OK) < 0)
+        rc = plain_check_as_new(&plain);
+    if (rc == 0)
+        rc = open_target(import);
+    if (rc == 0)
+        rc = plain_feed(&plain, import->target, import->name_count > 0 ? import->names[0] : stem);
+    text_deinit(&plain.bytes);
+    free(stem);
+    return rc;
+}
+
+/* An empty stream and a terminal are left to be refused as NPY. */
+static bool starts_plainly(FILE *stream)
+{
+    int first = isatty(fileno(stream)) ? EOF : ungetc(getc(stream), stream);
+    return first != EOF && first != (unsigned char)NPY_MAGIC[0];
+}
+
+static int import_stream(struct import *import, bool is_plain_file)
 {
     FILE *stream =
         strcmp(import->source_path, "-") == 0 ? stdin : fopen(import->source_path, "rbe");
@@ -232,13 +284,8 @@ static int import_stream(struct import *import)
     if (stream == stdin)
         import->source_path = "stdin";
 
-    uint64_t size = 0;
-    int rc = judge(import, stream, &size);
-    if (rc == 0)
-        rc = begin(import);
-    progress_start("importing", size);
-    if (rc == 0)
-        rc = put_stream(import, stream);
+    int rc = is_plain_file || starts_plainly(stream) ? import_plain(import, stream, is_plain_file)
+                                                     : import_arrays(import, stream);
     if (stream != stdin)
         fclose(stream);
     return rc < 0 ? error_prefix(rc, "cannot import %s", import->source_path) : 0;
@@ -277,8 +324,9 @@ int command_import(int argc, char **argv)
         .names = arguments.operands + 2,
         .name_count = arguments.count - 2,
     };
-    int rc = is_stream(&import) ? import_stream(&import) : import_selection(&import);
-    if (rc == 0) {
+    bool stream = is_stream(&import), plain_file = !stream && plain_is_file(import.source_path);
+    int rc = stream || plain_file ? import_stream(&import, plain_file) : import_selection(&import);
+    if (rc == 0 && import.txn) {
         rc = npyfs_txn_commit(import.txn, NULL);
         import.txn = NULL;
     }
