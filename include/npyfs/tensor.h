@@ -67,6 +67,13 @@ NPYFS_API int npyfs_tensor_read(npyfs_tensor *tensor, uint64_t offset, void *buf
 NPYFS_API int npyfs_tensor_slice(npyfs_tensor *tensor, uint64_t offset, uint64_t size,
                                  npyfs_tensor **out_tensor);
 
+/*
+ * NumPy's basic indexing, spelled as in Python: "[42]", "[:8, ::2]". The result is in C order, and
+ * reads only what it selects. -EINVAL for a malformed index, -ERANGE for one that does not fit.
+ */
+NPYFS_API int npyfs_tensor_select(npyfs_tensor *tensor, const char *index,
+                                  npyfs_tensor **out_tensor);
+
 /* Decodes `count` elements from the `first` on. -EINVAL without NPYFS_TENSOR_WIDENS. */
 NPYFS_API int npyfs_tensor_widen(npyfs_tensor *tensor, uint64_t first, float *values, size_t count);
 

@@ -322,6 +322,11 @@ int tensor_select(npyfs_tensor *source, const char *index, npyfs_tensor **out_te
     return rc < 0 ? rc : slice_open(&slice, source, out_tensor);
 }
 
+int npyfs_tensor_select(npyfs_tensor *tensor, const char *index, npyfs_tensor **out_tensor)
+{
+    return tensor_select(tensor, index, out_tensor);
+}
+
 /* Stores the part whose first axis is `axis`. Returns where the values behind it begin. */
 static const char *store_part(const struct layout *layout, const int64_t *strides, size_t axis,
                               const char *values, char *to)

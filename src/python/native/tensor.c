@@ -115,6 +115,18 @@ static PyObject *tensor_widen(PyObject *Py_UNUSED(module), PyObject *args)
     return result_none(rc);
 }
 
+static PyObject *tensor_select(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    npyfs_tensor *tensor, *selected;
+    const char *index;
+    if (!PyArg_ParseTuple(args, "O&s", parse_tensor, &tensor, &index))
+        return NULL;
+    int rc = npyfs_tensor_select(tensor, index, &selected);
+    if (rc == -ERANGE)
+        return PyErr_Format(PyExc_IndexError, "%s", npyfs_last_error());
+    return result_tensor(rc, selected);
+}
+
 static PyObject *memref_import(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *owner;
@@ -208,6 +220,7 @@ PyMethodDef tensor_functions[] = {
     {"tensor_describe", tensor_describe, METH_O, NULL},
     {"tensor_view", tensor_view, METH_O, NULL},
     {"tensor_widen", tensor_widen, METH_VARARGS, NULL},
+    {"tensor_select", tensor_select, METH_VARARGS, NULL},
     {"memref_import", memref_import, METH_VARARGS, NULL},
     {"memref_export", memref_export, METH_VARARGS, NULL},
     {"dlpack_import", dlpack_import, METH_O, NULL},

@@ -1,5 +1,6 @@
 """One version of a tensor, and its views as NumPy arrays and DLPack capsules."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,13 @@ class Tensor:
         values.flags.writeable = False
         return values
 
+    def __getitem__(self, index: Any) -> Any:
+        """What numpy()[index] gives for a basic index, decoding only the elements it selects."""
+        terms = index if isinstance(index, tuple) else (index,)
+        spelled = ",".join(map(_spell, terms)) or "()"
+        values = adopt(_native.tensor_select(self._handle, f"[{spelled}]")).numpy()
+        return values if any(term is ... for term in terms) else values[()]
+
     def raw(self) -> NDArray[Any]:
         """A view of the stored bits: in ml_dtypes' type if there is one, else as under .raw/."""
         dtype = _dtypes.from_ml_dtypes(self.dtype)
@@ -123,6 +131,21 @@ class Tensor:
     def _copy(self) -> "_native.TensorHandle":
         bits = self.raw().copy(order="C")
         return _native.tensor_wrap(bits, bits.ctypes.data, self.dtype, self.shape, (), True)
+
+
+def _spell(term: Any) -> str:
+    """One term of an index, as Python's syntax has it."""
+    if term is ... or term is None:
+        return "None" if term is None else "..."
+    if isinstance(term, slice):
+        parts = (term.start, term.stop, term.step)
+        return ":".join("" if part is None else str(operator.index(part)) for part in parts)
+    if isinstance(term, (bool, np.bool_)) or np.ndim(term) > 0 or not hasattr(term, "__index__"):
+        raise IndexError(
+            f"found an index of type {type(term).__name__}, expected integers, slices, ... or None;"
+            " index the result of numpy() for more"
+        )
+    return str(operator.index(term))
 
 
 def adopt(handle: "_native.TensorHandle") -> Tensor:
