@@ -10,9 +10,9 @@
 #define ARGUMENTS_MAX_OPTIONS 256
 
 /* For the help of a command whose syntax has `reads_source`. Descriptions start in column 24. */
-#define SOURCE_OPTIONS_HELP                                                                        \
-    "  --dequantize         Read each quantized layer as one float32 weight\n"                     \
-    "  --wait SECONDS       How long to wait for a job's offered tensors (60)\n"
+#define DEQUANTIZE_HELP "  --dequantize         Read each quantized layer as one float32 weight\n"
+#define WAIT_HELP "  --wait SECONDS       How long to wait for a job's offered tensors (60)\n"
+#define SOURCE_OPTIONS_HELP DEQUANTIZE_HELP WAIT_HELP
 
 enum flag {
     FLAG_RAW = 1 << 1,

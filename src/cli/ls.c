@@ -14,16 +14,19 @@ static const struct syntax syntax = {
     .options = {{.name = "json"}},
     .reads_source = true,
     .operands = {"SOURCE"},
-    .help =
-        "Usage: npyfs ls [--json] SOURCE\n"
-        "\n"
-        "Lists the name, stored type, shape and size of each tensor of a checkpoint, an arena\n"
-        "or a mount, and their totals. In a pipe, tabs split the columns and sizes are bytes.\n"
-        "\n"
-        "  --json  {\"tensors\": [{\"name\", \"dtype\", \"shape\", \"bytes\"}], \"metadata\": {}}\n"
-        "\n"
-        "Example:\n"
-        "  npyfs ls model.safetensors\n",
+    .open_ended = true,
+    .help = "Usage: npyfs ls [OPTIONS] SOURCE [NAME...]\n"
+            "       npyfs ls [OPTIONS] FILE.npy...\n"
+            "\n"
+            "Lists the name, stored type, shape and size of each tensor of a checkpoint, an arena\n"
+            "or a mount, and their totals. A NAME may be a glob, a folder, a dotted prefix or a\n"
+            "slice. In a pipe, tabs split the columns and sizes are bytes.\n"
+            "\n"
+            "  --json               {\"tensors\": [{\"name\", \"dtype\", \"shape\", \"bytes\"}],\n"
+            "                       \"metadata\": {}}\n" DEQUANTIZE_HELP "\n"
+            "Examples:\n"
+            "  npyfs ls model.safetensors\n"
+            "  npyfs ls model.safetensors fc\n",
 };
 
 static int print_totals(size_t count, uint64_t items, uint64_t bytes, bool for_people)
@@ -107,7 +110,12 @@ int command_ls(int argc, char **argv)
         return arguments.status;
 
     struct selection selection;
-    int rc = selection_open(&selection, arguments.operands[0]);
+    size_t paths = source_count_paths(arguments.operands, arguments.count);
+    int rc = selection_open_paths(&selection, arguments.operands, paths);
+    selection.layouts_only = true;
+    if (rc == 0)
+        rc = selection_narrow(&selection, arguments.operands + paths, arguments.count - paths,
+                              false);
     if (rc == 0)
         rc = arguments_has(&arguments, "json") ? print_json(&selection) : print_table(&selection);
     int status = conclude(rc);

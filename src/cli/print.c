@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 int print_text(struct text *text)
@@ -30,6 +31,12 @@ int print_line(enum style style, const struct text *text)
 int print_flush(void)
 {
     return fflush(stdout) == 0 ? 0 : error_from_errno("cannot write the output");
+}
+
+bool print_is_piped(void)
+{
+    struct stat status;
+    return fstat(STDOUT_FILENO, &status) < 0 || S_ISFIFO(status.st_mode);
 }
 
 int print_check_binary(void)

@@ -11,6 +11,9 @@ int print_flush(void);
 /* Writes a printable text, or nothing if it is NULL, and ends the line. */
 int print_line(enum style style, const struct text *text);
 
+/* Whether stdout is a pipe. Another program may then have the terminal, so no progress is shown. */
+bool print_is_piped(void);
+
 /* Binary output is refused where stdout is a terminal. */
 int print_check_binary(void);
 

@@ -2,41 +2,47 @@
 #ifndef CLI_SELECTION_H
 #define CLI_SELECTION_H
 
-#include "base/table.h"
-#include "provider/provider.h"
+#include "cli/source.h"
 
 struct selection {
-    /* Read-only and frozen. */
+    /* Read-only and frozen. provider_load_sliced() finds each of the names in it. */
     npyfs_provider *source;
     const char **names;
     size_t count;
 
+    /* Set these before narrowing. With the first, 'w[1]' is a slice even where it is a glob too. */
+    bool slices_first;
+    /* No job is asked for its offers, so those have a type and a shape but cannot be read. */
+    bool layouts_only;
+
     /* The rest is private. */
+    struct roster roster;
+    struct choice *choices;
     size_t capacity;
-    struct listed **all;
-    size_t all_count;
-    size_t all_capacity;
-    struct table by_name;
+    struct roster chosen_names;
 };
 
-/* Opens a source for reading. Tensors that it leaves out are warned of on stderr, and counted. */
-int source_open(const char *path, npyfs_provider **out_source);
-size_t source_warning_count(void);
-
-/* Selects every tensor, in the source's order. Call selection_close() also if these fail. */
+/*
+ * Selects every tensor, in the source's order, and asks for no offers yet. Call selection_close()
+ * also if these fail. The last takes what source_list() does.
+ */
 int selection_open(struct selection *selection, const char *path);
 int selection_init(struct selection *selection, npyfs_provider *source);
+int selection_open_paths(struct selection *selection, char *const *paths, size_t count);
 
 /*
- * Keeps what the patterns select, in their order; everything if there are none. A pattern is a
- * name, else a glob, else a folder. With `repeats`, a tensor is kept as often as it is selected.
- * -ENOENT, with the nearest name, for a pattern that selects nothing.
+ * Keeps what the patterns select (see pattern.h), in their order; everything if there are none.
+ * With `repeats`, a tensor is kept as often as it is selected. It then asks for the offers among
+ * them, and drops those that their job has no value for.
  */
 int selection_narrow(struct selection *selection, char *const *patterns, size_t count,
                      bool repeats);
 
-/* Sorts so that layer 2 is before layer 10. An order whose layers count up is kept: a model's. */
+/* Sorts as order_for_people() does. */
 void selection_order_for_people(struct selection *selection);
+
+/* The listed tensor that a selected name is, or is a slice of. */
+const struct listed *selection_listed(const struct selection *selection, size_t index);
 
 int selection_load(const struct selection *selection, size_t index, npyfs_tensor **out_tensor);
 

@@ -1,97 +1,150 @@
 /* npyfs show */
 #include "cli/arguments.h"
 #include "cli/command.h"
-#include "cli/grid.h"
+#include "cli/first_nan.h"
 #include "cli/portrait.h"
 #include "cli/print.h"
 #include "cli/progress.h"
+#include "cli/ranking.h"
 #include "cli/selection.h"
 #include "export/description.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #define TABLE_DIGITS 4
 
 static const struct syntax syntax = {
-    .options = {{.name = "json"}},
+    .options = {{.name = "json"}, {.name = "sort", .value = "FIGURE"}, {.name = "fail-on-nan"}},
     .reads_source = true,
     .operands = {"SOURCE"},
     .open_ended = true,
-    .help = "Usage: npyfs show [--json] SOURCE [NAME...]\n"
+    .help = "Usage: npyfs show [OPTIONS] SOURCE [NAME...]\n"
+            "       npyfs show [OPTIONS] FILE.npy...\n"
             "\n"
             "Counts the NaN and Inf in each tensor, and gives the min, max, mean and standard\n"
             "deviation of its other values. One tensor alone also gets its corner values and a\n"
-            "histogram. A NAME may be a glob or a folder. All figures are of one commit.\n"
+            "histogram. A NAME may be a glob, a folder, a dotted prefix or a slice. All figures\n"
+            "are of one commit.\n"
             "\n"
-            "  --json  {\"tensors\": [{\"name\", \"dtype\", \"shape\", \"bytes\",\n"
-            "                       \"min\", \"max\", \"mean\", \"std\", \"nan\", \"inf\"}]}\n"
-            "\n"
+            "  --sort FIGURE        Sort by a column: the least min, or the greatest max, mean,\n"
+            "                       std, nan, inf or shape first; or by name or dtype\n"
+            "  --fail-on-nan        Exit with 1 if any value is NaN or Inf\n"
+            "  --json               {\"tensors\": [{\"name\", \"dtype\", \"shape\", \"bytes\",\n"
+            "                       \"min\", \"max\", \"mean\", \"std\", \"nan\", "
+            "\"inf\"}]}\n" SOURCE_OPTIONS_HELP "\n"
             "Examples:\n"
-            "  npyfs show model.safetensors\n"
-            "  npyfs show model.safetensors '*.bias'\n",
+            "  npyfs show --sort std model.safetensors\n"
+            "  npyfs show model.safetensors '*.bias'\n"
+            "  npyfs show model.safetensors 'fc.weight[0]'\n",
 };
 
 struct report {
     const struct selection *selection;
+    /* With --sort, every tensor is read before any is printed. */
+    struct row *sorted;
     /* The table, or the JSON that is not printed yet. */
     struct grid grid;
     struct text text;
+    size_t reported_count;
     size_t bad_count;
-    const char *first_bad;
+    /* Of the tensors with a NaN or an Inf, the earliest that was computed; else any. */
+    size_t notable_bad;
 };
 
-typedef int report_fn(struct report *report, size_t index, npyfs_tensor *tensor,
+typedef int report_fn(struct report *report, const char *name, npyfs_tensor *tensor,
                       const struct summary *summary);
+
+/* Loads a tensor, and makes its summary unless that is NULL. */
+static int read_tensor(const struct selection *selection, size_t index, npyfs_tensor **out_tensor,
+                       struct summary *summary)
+{
+    int rc = selection_load(selection, index, out_tensor);
+    if (rc == 0 && summary)
+        rc = summary_make(*out_tensor, progress_add, summary);
+    return rc < 0 ? error_prefix(rc, "cannot read %s", selection->names[index]) : 0;
+}
+
+static int sort_rows(struct report *report, enum column column)
+{
+    const struct selection *selection = report->selection;
+    report->sorted = calloc(selection->count + 1, sizeof *report->sorted);
+    int rc = report->sorted ? 0 : error_no_memory();
+    for (size_t i = 0; rc == 0 && i < selection->count; i++) {
+        struct row *row = &report->sorted[i];
+        *row = (struct row){.index = i, .name = selection->names[i]};
+        npyfs_tensor *tensor = NULL;
+        rc = read_tensor(selection, i, &tensor, &row->summary);
+        if (rc == 0) {
+            row->dtype = dtype_retain(tensor->layout.dtype);
+            row->items = tensor->layout.items;
+        }
+        npyfs_tensor_release(tensor);
+    }
+    if (rc == 0)
+        rows_sort(report->sorted, selection->count, column);
+    return rc;
+}
+
+static void note_bad(struct report *report, size_t index)
+{
+    const struct listed *bad = selection_listed(report->selection, index);
+    const struct listed *known = selection_listed(report->selection, report->notable_bad);
+    if (report->bad_count++ == 0 ||
+        (bad->computed && (!known->computed || bad->index < known->index)))
+        report->notable_bad = index;
+}
 
 static int report_each(struct report *report, report_fn *add)
 {
     const struct selection *selection = report->selection;
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < selection->count; i++) {
+        struct row row = report->sorted ? report->sorted[i] : (struct row){.index = i};
         npyfs_tensor *tensor = NULL;
-        struct summary summary = {0};
-        rc = selection_load(selection, i, &tensor);
+        rc = read_tensor(selection, row.index, &tensor, report->sorted ? NULL : &row.summary);
+        if (rc == 0 && summary_is_bad(&row.summary))
+            note_bad(report, row.index);
         if (rc == 0)
-            rc = summary_make(tensor, progress_add, &summary);
-        if (rc < 0)
-            rc = error_prefix(rc, "cannot read %s", selection->names[i]);
-        else
-            rc = add(report, i, tensor, &summary);
+            rc = add(report, selection->names[row.index], tensor, &row.summary);
         npyfs_tensor_release(tensor);
     }
     return rc;
 }
 
-static int add_portrait(struct report *report, size_t index, npyfs_tensor *tensor,
+static int add_portrait(struct report *report, const char *name, npyfs_tensor *tensor,
                         const struct summary *summary)
 {
-    return portrait_print(report->selection->names[index], tensor, summary);
+    (void)report;
+    return portrait_print(name, tensor, summary);
 }
 
-static int add_row(struct report *report, size_t index, npyfs_tensor *tensor,
+static int add_row(struct report *report, const char *name, npyfs_tensor *tensor,
                    const struct summary *summary)
 {
-    const char *name = report->selection->names[index];
-    bool bad = summary_is_bad(summary);
-    if (bad && report->bad_count++ == 0)
-        report->first_bad = name;
-    grid_add_tensor(&report->grid, bad ? STYLE_ALARM : STYLE_PLAIN, name, &tensor->layout);
+    grid_add_tensor(&report->grid, summary_is_bad(summary) ? STYLE_ALARM : STYLE_PLAIN, name,
+                    &tensor->layout);
     summary_add_cells(summary, TABLE_DIGITS, &report->grid);
     /* A reader that has left should end the work, which can be long. */
     return report->grid.rc == 0 && report->grid.tabbed ? print_flush() : report->grid.rc;
 }
 
-static int print_verdict(struct report *report)
+/* Where the job has named the culprit itself, the verdict does not name a rival. */
+static int print_verdict(const struct report *report, bool culprit_is_known)
 {
+    const struct selection *selection = report->selection;
     struct text verdict = {0};
     if (report->bad_count == 0)
         text_add_string(&verdict, "No NaN or Inf in ");
     else
         text_add_format(&verdict, "NaN or Inf in %s of ", count_describe(report->bad_count).text);
-    text_add_counted(&verdict, report->selection->count, "tensor");
-    if (report->bad_count > 0) {
-        text_add_string(&verdict, report->bad_count > 1 ? ", first in " : ": ");
-        text_add_name(&verdict, report->first_bad);
+    text_add_counted(&verdict, selection->count, "tensor");
+    if (report->bad_count > 0 && !culprit_is_known) {
+        bool computed = selection_listed(selection, report->notable_bad)->computed;
+        text_add_string(&verdict, report->bad_count == 1 ? ": "
+                                  : computed             ? ", first in "
+                                                         : ", such as ");
+        text_add_name(&verdict, selection->names[report->notable_bad]);
     }
     int rc = print_line(report->bad_count > 0 ? STYLE_ALARM : STYLE_GOOD, &verdict);
     text_deinit(&verdict);
@@ -101,21 +154,28 @@ static int print_verdict(struct report *report)
 static int print_table(struct report *report)
 {
     report->grid = (struct grid){.columns = "lLLrrrrrr", .tabbed = !isatty(STDOUT_FILENO)};
-    grid_add_titles(&report->grid, (const char *[]){"name", "dtype", "shape", "min", "max", "mean",
-                                                    "std", "NaN", "Inf", NULL});
+    grid_add_titles(&report->grid, column_titles);
     int rc = report_each(report, add_row);
     rc = grid_finish(&report->grid, rc);
-    return rc < 0 ? rc : print_verdict(report);
+    return rc < 0 ? rc : print_verdict(report, report->text.size > 0);
 }
 
-static int add_json(struct report *report, size_t index, npyfs_tensor *tensor,
+static int print_for_people(struct report *report)
+{
+    int rc = text_add_first_nan(&report->text, report->selection->source);
+    if (rc == 0)
+        rc =
+            report->selection->count == 1 ? report_each(report, add_portrait) : print_table(report);
+    return rc < 0 ? rc : print_text(&report->text);
+}
+
+static int add_json(struct report *report, const char *name, npyfs_tensor *tensor,
                     const struct summary *summary)
 {
     struct text *text = &report->text;
-    text_add_string(text, index > 0 ? ",\n  " : "\n  ");
-    const struct selection *selection = report->selection;
-    int rc = text_add_summary(text, selection->names[index], tensor, summary, selection->count == 1,
-                              progress_add);
+    text_add_string(text, report->reported_count++ > 0 ? ",\n  " : "\n  ");
+    int rc =
+        text_add_summary(text, name, tensor, summary, report->selection->count == 1, progress_add);
     return rc < 0 ? rc : print_text(text);
 }
 
@@ -124,25 +184,28 @@ static int print_json(struct report *report)
     text_add_string(&report->text, "{\"tensors\": [");
     int rc = report_each(report, add_json);
     text_add_string(&report->text, "\n]}\n");
-    if (rc == 0)
-        rc = print_text(&report->text);
-    text_deinit(&report->text);
-    return rc;
+    return rc < 0 ? rc : print_text(&report->text);
 }
 
-static int show(const struct selection *selection, bool json)
+/* Returns 1 if a value was NaN or Inf. `column` is NULL for no sorting. */
+static int show(const struct selection *selection, bool json, const enum column *column)
 {
-    /* Behind a pipe, another program has the terminal. */
-    struct stat status;
-    if (fstat(STDOUT_FILENO, &status) == 0 && !S_ISFIFO(status.st_mode)) {
+    if (!print_is_piped()) {
         uint64_t bytes = selection_work(selection);
         progress_start("reading", selection->count == 1 ? saturating_add(bytes, bytes) : bytes);
     }
 
     struct report report = {.selection = selection};
-    if (json)
-        return print_json(&report);
-    return selection->count == 1 ? report_each(&report, add_portrait) : print_table(&report);
+    int rc = column ? sort_rows(&report, *column) : 0;
+    if (rc == 0)
+        rc = json ? print_json(&report) : print_for_people(&report);
+    if (rc == 0)
+        rc = print_flush();
+    for (size_t i = 0; report.sorted && report.sorted[i].dtype; i++)
+        dtype_release(report.sorted[i].dtype);
+    free(report.sorted);
+    text_deinit(&report.text);
+    return rc < 0 ? rc : report.bad_count > 0;
 }
 
 int command_show(int argc, char **argv)
@@ -150,15 +213,23 @@ int command_show(int argc, char **argv)
     struct arguments arguments;
     if (!arguments_parse(&arguments, &syntax, argc, argv))
         return arguments.status;
+    const char *figure = arguments_value(&arguments, "sort");
+    enum column column = COLUMN_NAME;
+    if (figure && column_parse(figure, &column) < 0)
+        return complain_of_usage(argv[0], "%s", npyfs_last_error());
 
     bool json = arguments_has(&arguments, "json");
+    size_t paths = source_count_paths(arguments.operands, arguments.count);
     struct selection selection;
-    int rc = selection_open(&selection, arguments.operands[0]);
+    int rc = selection_open_paths(&selection, arguments.operands, paths);
     if (rc == 0)
-        rc = selection_narrow(&selection, arguments.operands + 1, arguments.count - 1, false);
+        rc = selection_narrow(&selection, arguments.operands + paths, arguments.count - paths,
+                              false);
     if (rc == 0 && !json)
         selection_order_for_people(&selection);
-    int status = conclude(rc < 0 ? rc : show(&selection, json));
+    if (rc == 0)
+        rc = show(&selection, json, figure ? &column : NULL);
+    int status = rc > 0 && arguments_has(&arguments, "fail-on-nan") ? STATUS_FAILED : conclude(rc);
     selection_close(&selection);
     return status;
 }

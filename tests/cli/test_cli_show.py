@@ -173,7 +173,7 @@ def test_one_tensor_for_people(show):
     ]
 
 
-def test_the_table_leads_to_the_first_bad_layer(cli, tmp_path):
+def test_the_table_leads_to_a_bad_layer(cli, tmp_path):
     sound, bad = np.array([1, 3], "f4"), np.array([1, np.nan], "f4")
     store = save_safetensors(tmp_path / "m", {"h.1": sound, "h.10": bad, "h.2": bad})
     assert cli("show", store).stdout.splitlines() == [
@@ -181,8 +181,8 @@ def test_the_table_leads_to_the_first_bad_layer(cli, tmp_path):
         "h.1\tfloat32\t(2,)\t1\t3\t2\t1\t0\t0",
         "h.2\tfloat32\t(2,)\t1\t1\t1\t0\t1\t0",
         "h.10\tfloat32\t(2,)\t1\t1\t1\t0\t1\t0",
-        "NaN or Inf in 2 of 3 tensors, first in h.2",
+        "NaN or Inf in 2 of 3 tensors, such as h.2",
     ]
     for names, first in (("stem h.2 h.10 head", "stem"), ("h.2.a h.1.b h.10.a", "h.1.b")):
         save_safetensors(store, dict.fromkeys(names.split(), bad))
-        assert cli("show", store).stdout.endswith(f"first in {first}\n")
+        assert cli("show", store).stdout.endswith(f"such as {first}\n")

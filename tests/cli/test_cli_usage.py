@@ -39,7 +39,7 @@ def test_the_examples_in_help_work(cli, command, tmp_path):
         ([], "expected a command"),
         *(([command], f"{command} needs") for command in COMMANDS),
         (["export", "a"], "export needs OUT"),
-        (["ls", "a", "b"], "found 'b'"),
+        (["check", "a", "b"], "found 'b'"),
         (["ls", "--jsno", "a"], "did you mean --json?"),
         (["check", "--json", "a"], "no option --json"),
         (["show", "-x", "a"], "no option -x"),
