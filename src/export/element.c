@@ -65,17 +65,6 @@ static void add_numeric(const struct dtype *dtype, const void *element, bool jso
     }
 }
 
-static void add_utf8(struct text *text, uint32_t character)
-{
-    if (character > 0x10ffff)
-        character = 0xfffd;
-    size_t more = (size_t)(character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
-    uint8_t bytes[4] = {(uint8_t)((more ? 0xff80u >> more : 0) | character >> 6 * more)};
-    for (size_t i = 1; i <= more; i++)
-        bytes[i] = (uint8_t)(0x80 | (character >> 6 * (more - i) & 0x3f));
-    text_add(text, bytes, more + 1);
-}
-
 /* Strings give their start, times their count of units, and the rest their first bytes in hex. */
 static void spell_other(const struct dtype *dtype, const uint8_t *bytes, struct text *text)
 {
@@ -93,7 +82,7 @@ static void spell_other(const struct dtype *dtype, const uint8_t *bytes, struct 
         if (unit == 0 && (letter == 'U' || letter == 'S'))
             return;
         if (letter == 'U')
-            add_utf8(text, swapped ? __builtin_bswap32(unit) : unit);
+            text_add_character(text, swapped ? __builtin_bswap32(unit) : unit);
         else
             text_add_format(text, letter == 'S' ? "%c" : "%02x", (int)unit);
     }
