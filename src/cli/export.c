@@ -58,6 +58,7 @@ struct request {
     const char *out;
     /* Unless this is NULL, the output is that view of the job's one tensor. */
     const struct view_kind *view;
+    enum npy_view form;
 };
 
 static void tell(void *context, const char *message)
@@ -78,7 +79,10 @@ static int choose_format(struct request *request, const struct arguments *argume
     const char *dot = strrchr(path_leaf(request->out), '.');
     request->view = dot ? view_kind_named(dot + 1) : NULL;
     if (request->view && request->view != &view_npy && strcmp(dot, ".json") != 0) {
+        /* The view gets the tensor in its stored type, and widens that as it does in a mount. */
+        request->form = job->raw ? NPY_RAW : NPY_WIDE;
         job->format = EXPORT_NPY;
+        job->raw = true;
         return 0;
     }
     request->view = NULL;
@@ -143,7 +147,7 @@ static int write_view(void *context, struct sink *sink)
     int rc = export_load(&request->job, 0, &tensor);
     if (rc == 0)
         rc = view_of_tensor(request->view, tensor, request->job.items[0]->title, NULL,
-                            request->job.raw ? NPY_RAW : NPY_WIDE, &view);
+                            request->form, &view);
     if (rc == 0)
         rc = view_copy(view, add_to_sink, sink);
     view_release(view);

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "export/writer.h"
 #include "provider/name.h"
+#include "provider/roster.h"
 #include "stores/gguf.h"
 #include "stores/irpa.h"
 #include "stores/safetensors.h"
@@ -162,7 +163,7 @@ int export_load(const struct export_job *job, size_t index, npyfs_tensor **out_t
     *out_tensor = NULL;
     struct export_item *item = job->items[index];
     npyfs_tensor *stored = NULL;
-    int rc = npyfs_provider_load(job->source, NULL, item->name, &stored);
+    int rc = provider_load_sliced(job->source, item->name, &stored);
     if (rc < 0)
         return rc;
     rc = convert_item(job, item, stored, out_tensor);

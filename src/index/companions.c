@@ -15,6 +15,8 @@
 /* A folder with one of these is a model, or a component of one. */
 #define CONFIGS "@(config|model_index|adapter_config|modules|params).json"
 
+#define SHARD_LISTS "*.@(safetensors|bin|h5|msgpack).*(*.)index.*(*.)json"
+
 struct kept_file {
     struct kept_file *next;
     struct input *input;
@@ -104,6 +106,7 @@ static int scan_entry(const struct scan *scan, const char *folder, const struct 
     if (is_folder)
         rc = *folder ? 0 : scan_folder(scan, name, in_model);
     else if (in_model && !scan->is_weights(entry->d_name) &&
+             fnmatch(SHARD_LISTS, entry->d_name, FNM_EXTMATCH) != 0 &&
              fstatat(scan->top_fd, name, &status, 0) == 0 && S_ISREG(status.st_mode))
         rc = add_file(scan, name);
     free(name);

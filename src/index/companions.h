@@ -7,7 +7,7 @@
 /* The most files that a model's folder and its components may hold beside their weights. */
 #define COMPANIONS_MAX 1000
 
-/* Whether a file's name says that it holds weights, or is an index of them. */
+/* Whether a file's name says that it holds weights. */
 typedef bool weights_test_fn(const char *leaf);
 
 /* Starts as {0}. */

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "tensor/convert.h"
+#include "tensor/half.h"
 #include "tensor/widen.h"
 
 #include <math.h>
@@ -48,15 +49,6 @@ static float float_of(uint32_t bits)
     return value;
 }
 
-static float from_half(uint16_t half)
-{
-    uint32_t magnitude = (uint32_t)(half & 0x7fff) << 13;
-    /* The product moves the exponent to float32's bias, and normalizes small values. */
-    float value =
-        magnitude >= 0x0f800000 ? float_of(magnitude | 0x7f800000) : float_of(magnitude) * 0x1p112f;
-    return half & 0x8000 ? -value : value;
-}
-
 static uint16_t to_half(float value)
 {
     uint32_t bits = load_u32(&value), magnitude = bits & 0x7fffffff, code;
@@ -91,7 +83,7 @@ static void decode(enum dtype_id id, const union batch *in, size_t count, double
     }
     if (id == DTYPE_FLOAT16) {
         for (size_t i = 0; i < count; i++)
-            out[i] = from_half(in->halves[i]);
+            out[i] = half_to_float(in->halves[i]);
         return;
     }
     if (id != DTYPE_FLOAT32) {

@@ -95,7 +95,7 @@ def test_safetensors_is_aligned_and_keeps_metadata(cli, tmp_path):
     data = (tmp_path / "o.safetensors").read_bytes()
     (size,) = struct.unpack_from("<Q", data)
     index = json.loads(data[8 : 8 + size])
-    assert size % 8 == 0 and index.pop("__metadata__") == {"k\n": "π"}
+    assert size % 8 == 0 and index.pop("__metadata__") == {"k\n": "π", "format": "pt"}
     starts = {name: entry["data_offsets"][0] for name, entry in index.items()}
     assert starts == {"d": 0, "f": 8, "h": 32, "u": 34}
 

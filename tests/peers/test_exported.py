@@ -78,7 +78,7 @@ def test_gguf_is_widened_and_its_metadata_becomes_strings(cli, tmp_path):
     with safetensors.safe_open(tmp_path / "o.safetensors", "np") as exported:
         assert_same(exported.get_tensor("w"), gguf.dequantize(blocks, kind))
         strings = {"general.architecture": "llama", "llama.block_count": "2", "words": '["a","b"]'}
-        assert exported.metadata() == strings
+        assert exported.metadata() == {**strings, "format": "pt"}
 
 
 def test_a_real_model_with_one_weight_replaced(cli, mount, tmp_path):
@@ -164,3 +164,8 @@ def test_iree_reads_its_input_and_parameters_and_writes_its_results(cli, mount, 
     product = np.array([10, 40, 90, 160], "f4")
     assert np.array_equal(arrays_in((mnt / "y.npy").read_bytes()), [product, product + 0.5])
     assert cli("export", mnt, "-", "y/1", text=False).stdout == npy(product + 0.5)
+
+    flags[3] = f"--parameters=model={mnt}/model.irpa"
+    np.save(mnt / "w.npy", np.full(4, 2, "f4"))
+    subprocess.run([*run_module, *flags], cwd=tmp_path, check=True)
+    assert np.load(mnt / "y.npy").tolist() == [2, 4, 6, 8]
