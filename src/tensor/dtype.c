@@ -9,12 +9,21 @@
 #include <string.h>
 
 #define ROW(id, big_endian, name, descr, items, bytes)                                             \
-    [DTYPE_##id] = {DTYPE_##id, big_endian, name, descr, items, bytes}
+    [DTYPE_##id] = {DTYPE_##id, big_endian, name, descr, items, bytes, false}
 #define RECORD(name, code) "[('" name "', '|" code "')]"
 #define PLAIN(id, name, code, bytes) ROW(id, false, name, "'" code #bytes "'", 1, bytes)
 #define SWAPPED(id, code, bytes) ROW(id, true, ">" code #bytes, "'>" code #bytes "'", 1, bytes)
 #define BYTE(id, name, items) ROW(id, false, name, RECORD(name, "u1"), items, 1)
 #define BLOCK(id, name, items, bytes) ROW(id, false, name, RECORD(name, "V" #bytes), items, bytes)
+
+/* The blocks that arenas do not widen. */
+#define LATER_BLOCKS(X)                                                                            \
+    X(Q1_0, "q1_0", 128, 18), X(Q2_0, "q2_0", 64, 18), X(Q8_K, "q8_k", 256, 292),                  \
+        X(IQ1_S, "iq1_s", 256, 50), X(IQ1_M, "iq1_m", 256, 56), X(IQ2_XXS, "iq2_xxs", 256, 66),    \
+        X(IQ2_XS, "iq2_xs", 256, 74), X(IQ2_S, "iq2_s", 256, 82), X(IQ3_XXS, "iq3_xxs", 256, 98),  \
+        X(IQ3_S, "iq3_s", 256, 110), X(NVFP4, "nvfp4", 64, 36)
+#define RAW_ONLY(id, name, items, bytes)                                                           \
+    [DTYPE_##id] = {DTYPE_##id, false, name, RECORD(name, "V" #bytes), items, bytes, true}
 
 static const struct dtype known[DTYPE_COUNT] = {
     PLAIN(BOOL, "bool", "|b", 1),
@@ -47,8 +56,6 @@ static const struct dtype known[DTYPE_COUNT] = {
     BYTE(FLOAT6_E2M3FN_PADDED, "float6_e2m3fn_padded", 1),
     BYTE(FLOAT6_E3M2FN_PADDED, "float6_e3m2fn_padded", 1),
     BYTE(FLOAT4_E2M1FN_PADDED, "float4_e2m1fn_padded", 1),
-    BLOCK(Q1_0, "q1_0", 128, 18),
-    BLOCK(Q2_0, "q2_0", 64, 18),
     BLOCK(Q4_0, "q4_0", 32, 18),
     BLOCK(Q4_1, "q4_1", 32, 20),
     BLOCK(Q5_0, "q5_0", 32, 22),
@@ -60,21 +67,15 @@ static const struct dtype known[DTYPE_COUNT] = {
     BLOCK(Q4_K, "q4_k", 256, 144),
     BLOCK(Q5_K, "q5_k", 256, 176),
     BLOCK(Q6_K, "q6_k", 256, 210),
-    BLOCK(Q8_K, "q8_k", 256, 292),
-    BLOCK(IQ1_S, "iq1_s", 256, 50),
-    BLOCK(IQ1_M, "iq1_m", 256, 56),
-    BLOCK(IQ2_XXS, "iq2_xxs", 256, 66),
-    BLOCK(IQ2_XS, "iq2_xs", 256, 74),
-    BLOCK(IQ2_S, "iq2_s", 256, 82),
-    BLOCK(IQ3_XXS, "iq3_xxs", 256, 98),
-    BLOCK(IQ3_S, "iq3_s", 256, 110),
     BLOCK(IQ4_NL, "iq4_nl", 32, 18),
     BLOCK(IQ4_XS, "iq4_xs", 256, 136),
     BLOCK(TQ1_0, "tq1_0", 256, 54),
     BLOCK(TQ2_0, "tq2_0", 256, 66),
     BLOCK(MXFP4, "mxfp4", 32, 17),
-    BLOCK(NVFP4, "nvfp4", 64, 36),
+    LATER_BLOCKS(BLOCK),
 };
+
+static const struct dtype in_arena[DTYPE_COUNT] = {LATER_BLOCKS(RAW_ONLY)};
 
 static const struct dtype swapped[DTYPE_BFLOAT16] = {
     SWAPPED(INT16, "i", 2),     SWAPPED(INT32, "i", 4),       SWAPPED(INT64, "i", 8),
@@ -97,6 +98,11 @@ const struct dtype *dtype_of(enum dtype_id id)
 const struct dtype *dtype_big_endian_of(enum dtype_id id)
 {
     return id < COUNT_OF(swapped) && swapped[id].name ? &swapped[id] : &known[id];
+}
+
+const struct dtype *dtype_in_arena(const struct dtype *dtype)
+{
+    return in_arena[dtype->id].name ? &in_arena[dtype->id] : dtype;
 }
 
 static int new_other(const char *descr, uint64_t size, const struct dtype **out_dtype)
@@ -214,8 +220,8 @@ void dtype_release(const struct dtype *dtype)
 
 bool dtype_equal(const struct dtype *a, const struct dtype *b)
 {
-    return a == b ||
-           (a->id == DTYPE_OTHER && b->id == DTYPE_OTHER && strcmp(a->descr, b->descr) == 0);
+    return a == b || (a->id == b->id && a->big_endian == b->big_endian &&
+                      (a->id != DTYPE_OTHER || strcmp(a->descr, b->descr) == 0));
 }
 
 const char *dtype_label(const struct dtype *dtype)

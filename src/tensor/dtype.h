@@ -50,6 +50,8 @@ struct dtype {
     /* A block is one element, except for packed and quantized types. `block_bytes` may be 0. */
     uint32_t block_items;
     uint64_t block_bytes;
+    /* See dtype_in_arena(). */
+    bool raw_only;
 };
 
 /* The little-endian type with an id other than DTYPE_OTHER. */
@@ -57,6 +59,13 @@ const struct dtype *dtype_of(enum dtype_id id);
 
 /* The big-endian twin of one of NumPy's types with an id; one-byte types are their own. */
 const struct dtype *dtype_big_endian_of(enum dtype_id id);
+
+/*
+ * An arena's catalog records each file's size as it reads when widened, so the set of types that
+ * widen there is part of its disk format. For a type that got its decoder later than that format,
+ * this gives a twin that is equal to it but does not widen. Any other type is its own.
+ */
+const struct dtype *dtype_in_arena(const struct dtype *dtype);
 
 /*
  * Reads a name or a descr, quoted or bare; any type's `name` gives that type again. Raw forms give

@@ -11,6 +11,9 @@ typedef void widen_fn(const void *blocks, size_t block_count, void *floats);
  */
 widen_fn *widen_kernel(enum dtype_id id);
 
+/* The same, but it writes past the cache, which is quicker for a large result. May be NULL. */
+widen_fn *widen_kernel_uncached(enum dtype_id id);
+
 /* The portable kernel, which defines the right result. */
 widen_fn *widen_kernel_scalar(enum dtype_id id);
 
@@ -22,7 +25,7 @@ narrow_fn *narrow_kernel(enum dtype_id id);
 
 static inline bool dtype_widens(const struct dtype *dtype)
 {
-    return widen_kernel_scalar(dtype->id) != NULL;
+    return widen_kernel_scalar(dtype->id) != NULL && !dtype->raw_only;
 }
 
 #endif

@@ -61,9 +61,11 @@ static inline unsigned small_float_max(struct small_float type)
     return type.specials == SPECIALS_ALL_ONES ? all_ones - 1 : all_ones;
 }
 
-/* Each gives NULL for a type that it does not know, and the last also if the processor lacks it. */
+/* Each gives NULL for a type that it does not know, and the last two also if the processor lacks
+ * it. */
 widen_fn *widen_float_kernel(enum dtype_id id);
 widen_fn *widen_ggml_kernel(enum dtype_id id);
 widen_fn *widen_avx2_kernel(enum dtype_id id);
+widen_fn *widen_avx2_uncached_kernel(enum dtype_id id);
 
 #endif

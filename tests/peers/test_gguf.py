@@ -1,20 +1,21 @@
 """GGUF files, against gguf-py."""
 
+import ctypes
 import os
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from support import SOAK, stores
+from support import ROOT, SOAK, released, stores
 from support.stores import gguf_file, gguf_key, gguf_record, gguf_string
 
 DECODED = (
     *("BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"),
-    *("IQ4_NL", "IQ4_XS", "TQ1_0", "TQ2_0", "MXFP4"),
-)
-UNDECODED = (
-    *("Q8_K", "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "NVFP4"),
+    *("IQ4_NL", "IQ4_XS", "TQ1_0", "TQ2_0", "MXFP4", "NVFP4"),
+    *("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"),
 )
 F32, Q4_0, I8 = 0, 2, 24
 UINT8, UINT32, STRING, ARRAY = 0, 4, 8, 9
@@ -72,24 +73,72 @@ def test_random_blocks_decode_exactly(mount, gguf, tmp_path, name):
             assert os.pread(file.fileno(), size, offset) == image[offset : offset + size]
 
 
-@pytest.mark.parametrize("name", UNDECODED)
-def test_types_with_no_decoder_are_raw_in_both_trees(mount, gguf, tmp_path, name):
-    kind, blocks = random_blocks(gguf, name, 2)
-    mounted = mount(save_blocks(gguf, tmp_path / "model", kind, blocks))
-    expected = {"x": blocks.view([(name.lower(), f"V{blocks.shape[1] // 3}")])}
+def test_q8_1_has_no_decoder_and_is_raw_in_both_trees(mount, tmp_path):
+    data = gguf_file([gguf_record(b"x", [64], 9)], bytes(range(72)))
+    expected = {"x": np.frombuffer(bytes(range(72)), [("q8_1", "V36")])}
+    mounted = mount(stores.write(tmp_path / "model", data))
     stores.assert_same_arrays(stores.load_all(mounted), expected)
     stores.assert_same_arrays(stores.load_all(mounted / ".raw"), expected)
 
 
+def scaled_fields(bits, levels):
+    def decode(blocks):
+        fields = blocks[:, 2:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1
+        return (
+            blocks[:, :2].copy().view("f2")
+            * np.array(levels, "f4")[fields.reshape(len(blocks), -1)]
+        )
+
+    return decode
+
+
 @pytest.mark.parametrize(
-    ("number", "name", "items", "size"),
-    [(9, "q8_1", 32, 36), (41, "q1_0", 128, 18), (42, "q2_0", 64, 18)],
+    ("number", "size", "decode"),
+    [
+        (15, 292, lambda blocks: blocks[:, :4].copy().view("f4") * blocks[:, 4:260].view("i1")),
+        (41, 18, scaled_fields(1, [-1, 1])),
+        (42, 18, scaled_fields(2, [-1, 0, 1, 2])),
+    ],
+    ids=["q8_k", "q1_0", "q2_0"],
 )
-def test_types_that_only_ggml_knows_right(mount, tmp_path, number, name, items, size):
-    data = gguf_file([gguf_record(b"x", [2 * items], number)], bytes(range(2 * size)))
-    expected = np.frombuffer(bytes(range(2 * size)), [(name, f"V{size}")])
-    mounted = mount(stores.write(tmp_path / "model", data))
-    stores.assert_same_arrays(stores.load_all(mounted), {"x": expected})
+def test_types_that_only_ggml_decodes(tmp_path, number, size, decode):
+    """With GGML_LIBRARY, the path of a libggml-base.so, its own decoders are asked too."""
+    import npyfs
+
+    blocks = np.random.default_rng(number).integers(0, 256, (50, size), "u1")
+    blocks[:, 1 if size == 18 else 3] &= 0xBF  # keeps each scale finite
+    expected = decode(blocks)
+    data = gguf_file([gguf_record(b"x", expected.shape, number)], blocks.tobytes())
+    store = npyfs.open(stores.write(tmp_path / "model", data))
+    stores.assert_same_arrays(dict(store), {"x": expected})
+
+    ggml = ctypes.CDLL(os.environ.get("GGML_LIBRARY"))
+    name = {15: "q8_K", 41: "q1_0", 42: "q2_0"}[number]
+    if to_float := getattr(ggml, f"dequantize_row_{name}", None):
+        values = np.empty_like(expected)
+        to_float(blocks.ctypes, values.ctypes, ctypes.c_int64(values.size))
+        assert values.tobytes() == expected.tobytes()
+
+
+def test_the_codebooks_are_those_of_gguf_py(gguf, tmp_path):
+    source = "src/tensor/widen_codebooks.c"
+    (tmp_path / source).parent.mkdir(parents=True)
+    subprocess.run([sys.executable, ROOT / "scripts/make-codebooks", tmp_path], check=True)
+    assert (tmp_path / source).read_text() == (ROOT / source).read_text()
+
+
+@pytest.mark.parametrize("writer", ["released", "current"])
+def test_an_arena_has_later_types_as_the_first_release_had_them(cli, mount, shm, writer):
+    """Its catalog holds the sizes of widened files, which both versions have to agree on."""
+    blocks = np.frombuffer(bytes(range(132)), [("iq2_xxs", "V66")])
+    path = stores.write(shm / "model", gguf_file([gguf_record(b"x", [512], 16)], blocks.tobytes()))
+    runs = {"released": released.build().run, "current": cli}
+    runs[writer]("import", shm / "arena", path)
+    mounted = mount("--arena", shm / "arena")
+    np.save(mounted / "y.npy", blocks)
+    stores.assert_same_arrays(stores.load_all(mounted), {"x": blocks, "y": blocks})
+    for run in runs.values():
+        run("check", shm / "arena")
 
 
 @pytest.mark.parametrize("order", ["LITTLE", "BIG"])

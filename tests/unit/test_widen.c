@@ -30,6 +30,15 @@ static void compare_kernels(enum dtype_id id, size_t block_count, uint64_t *rand
     widen_kernel_scalar(id)(blocks, block_count, portable);
     ck_assert_msg(memcmp(quick, portable, wide_size) == 0, "%zu blocks of %s differ", block_count,
                   dtype_of(id)->name);
+
+    /* Only an aligned result is written past the cache. */
+    uint8_t *aligned = malloc(wide_size + 1);
+    for (int i = 0; widen_kernel_uncached(id) && i < 2; i++) {
+        uint8_t *result = memset(i ? aligned : quick, 3, wide_size);
+        widen_kernel_uncached(id)(blocks, block_count, result);
+        ck_assert_msg(memcmp(result, portable, wide_size) == 0, "%s differs", dtype_of(id)->name);
+    }
+    free(aligned);
     free(blocks - 1);
     free(quick - 1);
     free(portable - 1);
@@ -48,7 +57,7 @@ START_TEST(quick_kernels_give_the_portable_bits)
             compare_kernels(id, block_count, &random);
         compare_kernels(id, 3000, &random);
     }
-    ck_assert_int_eq(kinds, 30);
+    ck_assert_int_eq(kinds, 41);
 }
 END_TEST
 
@@ -75,6 +84,30 @@ START_TEST(a_q4_0_block_has_its_low_nibbles_first)
     ck_assert_float_eq(values[1], 0.5f);
     ck_assert_float_eq(values[16], 3.5f);
     ck_assert_float_eq(values[17], -0.5f);
+}
+END_TEST
+
+/* It is large enough for threads and for stores past the cache, and begins and ends inside blocks.
+ */
+START_TEST(a_large_range_widens_as_its_blocks_do)
+{
+    const size_t block_count = 300000, first = 12, count = 32 * block_count - 17;
+    uint8_t *blocks = malloc(34 * block_count);
+    float *expected = malloc(32 * block_count * sizeof(float)),
+          *found = malloc(count * sizeof(float));
+    for (size_t i = 0; i < 34 * block_count; i++)
+        blocks[i] = (uint8_t)(i * 2654435761u >> 15);
+    widen_kernel_scalar(DTYPE_Q8_0)(blocks, block_count, expected);
+
+    npyfs_array array = {"q8_0", 1, (int64_t[]){32 * (int64_t)block_count}, NULL, blocks};
+    npyfs_tensor *tensor;
+    assert_ok(npyfs_tensor_wrap(&array, 0, NULL, NULL, &tensor));
+    assert_ok(npyfs_tensor_widen(tensor, first, found, count));
+    ck_assert(memcmp((void *)found, (void *)(expected + first), count * sizeof(float)) == 0);
+    npyfs_tensor_release(tensor);
+    free(found);
+    free(expected);
+    free(blocks);
 }
 END_TEST
 
@@ -128,6 +161,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, quick_kernels_give_the_portable_bits);
     tcase_add_test(tests, every_half_scales_alike);
     tcase_add_test(tests, a_q4_0_block_has_its_low_nibbles_first);
+    tcase_add_test(tests, a_large_range_widens_as_its_blocks_do);
     tcase_add_test(tests, narrowing_undoes_widening);
     tcase_add_loop_test(tests, ties_go_to_even_and_overflows_to_what_the_type_has, 0,
                         (int)COUNT_OF(roundings));

@@ -1,5 +1,7 @@
 #include "compose/dequantize/inside.h"
 
+#include "compose/config.h"
+
 #include <stdlib.h>
 
 static npyfs_provider *stored_of(npyfs_provider *provider)
@@ -111,7 +113,12 @@ static int dequantize_aspect(npyfs_provider *provider, enum aspect aspect,
                              npyfs_provider **out_aspect)
 {
     int rc = provider_aspect(stored_of(provider), aspect, out_aspect);
-    return aspect == ASPECT_COMPANIONS ? rc : derive(provider, rc, out_aspect);
+    npyfs_provider *files = *out_aspect;
+    if (aspect != ASPECT_COMPANIONS || !files)
+        return derive(provider, rc, out_aspect);
+    rc = companions_dequantized(files, out_aspect);
+    npyfs_provider_release(files);
+    return rc;
 }
 
 static int dequantize_snapshot_open(npyfs_provider *provider, const char *name,
