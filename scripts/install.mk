@@ -64,7 +64,7 @@ uninstall:
 	$(RM) "$(DESTDIR)$(BASHDIR)/npyfs" "$(DESTDIR)$(ZSHDIR)/_npyfs"
 	$(refresh_loader)
 
-DIST_FILES := $(wildcard Makefile README.md pyproject.toml include man scripts src tests \
+DIST_FILES := $(wildcard Makefile NOTICE README.md pyproject.toml include man scripts src tests \
 	.ci .clang-format .clang-tidy .gitignore)
 
 dist:

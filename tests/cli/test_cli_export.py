@@ -144,7 +144,7 @@ def test_raw_blocks_go_into_irpa_as_bytes(cli, tmp_path):
         ),
         ("bad", npy(np.array(["text"])), ["o.irpa"], "bad: irpa cannot hold <U4"),
         ("bad", q8_0_npy()[0], ["o.safetensors", "--raw"], "without --raw it is widened"),
-        ("bad", header([("iq2_xxs", "|V66")], (1,)) + bytes(66), ["o.irpa"], "hold iq2_xxs"),
+        ("bad", header([("q8_1", "|V36")], (1,)) + bytes(36), ["o.irpa"], "hold q8_1"),
         ("__metadata__", npy(A), ["o.safetensors"], "keeps this name"),
         (b"\xff", npy(A), ["o.safetensors"], "not UTF-8"),
     ],

@@ -77,8 +77,8 @@ START_TEST(raw_forms_count_blocks_on_the_last_axis)
 
     assert_ok(layout_init(&layout, dtype_of(DTYPE_FLOAT4_E2M1FN), 2, (int64_t[]){2, 3}, false));
     assert_header(&layout, NPY_RAW, 0, 128, "'|u1')], 'fortran_order': False, 'shape': (3,)");
-    assert_ok(parse("[('iq1_m', '|V56')]", "(1,)", &layout));
-    assert_header(&layout, NPY_WIDE, 0, 128, "[('iq1_m', '|V56')]");
+    assert_ok(parse("[('q8_1', '|V36')]", "(1,)", &layout));
+    assert_header(&layout, NPY_WIDE, 0, 128, "[('q8_1', '|V36')]");
     assert_fails(parse("'q4_0'", "(32,)", &layout), EINVAL, "raw form [('q4_0', '|V18')]");
     assert_fails(parse("[('q4_0', '|V18')]", "(0x4000000000000000,)", &layout), EINVAL, "2^63");
 }
