@@ -1,6 +1,8 @@
 /* Providers: opening, listing and loading from any source. */
 #include "native.h"
 
+#include "provider/provider.h"
+
 #include <stdlib.h>
 
 #define HANDLE "npyfs.provider"
@@ -26,19 +28,23 @@ int parse_provider(PyObject *object, void *out_provider)
     return (*(npyfs_provider **)out_provider = PyCapsule_GetPointer(object, HANDLE)) != NULL;
 }
 
-static PyObject *provider_open(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *call_open(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *path;
     npyfs_options options = default_options();
-    if (!PyArg_ParseTuple(args, "yI|y", &path, &options.flags, &options.overlay))
+    PyObject *overlay = Py_None;
+    unsigned long long wait_ms = 0;
+    if (!PyArg_ParseTuple(args, "yI|OK", &path, &options.flags, &overlay, &wait_ms) ||
+        (overlay != Py_None && !PyArg_Parse(overlay, "y", &options.overlay)))
         return NULL;
+    options.wait_ms = wait_ms;
     npyfs_provider *provider;
     int rc;
     WITHOUT_GIL(rc = npyfs_provider_open(path, &options, &provider));
     return result_provider(rc, provider);
 }
 
-static PyObject *provider_freeze(PyObject *Py_UNUSED(module), PyObject *handle)
+static PyObject *call_freeze(PyObject *Py_UNUSED(module), PyObject *handle)
 {
     npyfs_provider *provider, *frozen;
     if (!parse_provider(handle, &provider))
@@ -48,7 +54,7 @@ static PyObject *provider_freeze(PyObject *Py_UNUSED(module), PyObject *handle)
     return result_provider(rc, frozen);
 }
 
-static PyObject *provider_list(PyObject *Py_UNUSED(module), PyObject *handle)
+static PyObject *call_list(PyObject *Py_UNUSED(module), PyObject *handle)
 {
     npyfs_provider *provider;
     if (!parse_provider(handle, &provider))
@@ -59,7 +65,7 @@ static PyObject *provider_list(PyObject *Py_UNUSED(module), PyObject *handle)
     return result_strings(rc, &names);
 }
 
-static PyObject *provider_metadata(PyObject *Py_UNUSED(module), PyObject *handle)
+static PyObject *call_metadata(PyObject *Py_UNUSED(module), PyObject *handle)
 {
     npyfs_provider *provider;
     if (!parse_provider(handle, &provider))
@@ -74,7 +80,7 @@ static PyObject *provider_metadata(PyObject *Py_UNUSED(module), PyObject *handle
     return result;
 }
 
-static PyObject *provider_load(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *call_load(PyObject *Py_UNUSED(module), PyObject *args)
 {
     npyfs_provider *provider;
     const char *name;
@@ -86,7 +92,20 @@ static PyObject *provider_load(PyObject *Py_UNUSED(module), PyObject *args)
     return result_tensor(rc, tensor);
 }
 
-static PyObject *provider_notify(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *is_offered(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    npyfs_provider *provider;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "O&y", parse_provider, &provider, &name))
+        return NULL;
+    struct place place;
+    int rc;
+    WITHOUT_GIL(rc = provider_find(provider, name, &place));
+    free(place.path);
+    return PyBool_FromLong(rc == 0 && place.entry.offered);
+}
+
+static PyObject *call_notify(PyObject *Py_UNUSED(module), PyObject *args)
 {
     npyfs_provider *provider;
     int event;
@@ -98,11 +117,12 @@ static PyObject *provider_notify(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PyMethodDef provider_functions[] = {
-    {"provider_open", provider_open, METH_VARARGS, NULL},
-    {"provider_freeze", provider_freeze, METH_O, NULL},
-    {"provider_list", provider_list, METH_O, NULL},
-    {"provider_metadata", provider_metadata, METH_O, NULL},
-    {"provider_load", provider_load, METH_VARARGS, NULL},
-    {"provider_notify", provider_notify, METH_VARARGS, NULL},
+    {"provider_open", call_open, METH_VARARGS, NULL},
+    {"provider_freeze", call_freeze, METH_O, NULL},
+    {"provider_list", call_list, METH_O, NULL},
+    {"provider_metadata", call_metadata, METH_O, NULL},
+    {"provider_load", call_load, METH_VARARGS, NULL},
+    {"provider_is_offered", is_offered, METH_VARARGS, NULL},
+    {"provider_notify", call_notify, METH_VARARGS, NULL},
     {0},
 };

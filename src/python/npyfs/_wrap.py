@@ -1,5 +1,6 @@
 """Other libraries' arrays as the library's tensors, with no copy where their memory allows."""
 
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,35 @@ def wrap(value: Any) -> "_native.TensorHandle":
     return _wrap_numpy(memoryview(value) if isinstance(value, bytes) else value)
 
 
+def describe(value: Any) -> tuple[str, tuple[int, ...]]:
+    """The type and shape that wrap() would give. An array is not read, on whatever device it is."""
+    if (torch := sys.modules.get("torch")) and torch.is_tensor(value):
+        _require_plain(value)
+        dtype = torch.float32 if value.is_quantized else value.dtype
+    elif isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "shape"):
+        dtype = value.dtype
+    elif isinstance(getattr(value, "dtype", None), str) and hasattr(value, "_handle"):
+        return value.dtype, value.shape  # The package's own Tensor.
+    else:
+        spelling, _, _, shape, *_ = _native.tensor_describe(wrap(value))
+        return spelling, shape
+
+    spelling, items = _stored_type(dtype)
+    shape = tuple(value.shape)
+    return spelling, shape if items == 1 else (*shape[:-1], shape[-1] * items if shape else items)
+
+
+@functools.lru_cache(maxsize=256)
+def _stored_type(dtype: Any) -> tuple[str, int]:
+    """What an array's type is stored as, and how many elements each of its items holds."""
+    if isinstance(dtype, np.dtype):
+        sample = np.zeros(1, dtype)
+    else:
+        sample = sys.modules["torch"].empty(1, dtype=dtype, device="cpu")
+    spelling, _, _, (items,), *_ = _native.tensor_describe(wrap(sample))
+    return spelling, items
+
+
 def _ask_for_capsule(value: Any) -> object:
     try:
         return value.__dlpack__(max_version=DLPACK_VERSION, dl_device=DLPACK_CPU)
@@ -60,9 +90,13 @@ def _wrap_numpy(value: Any) -> "_native.TensorHandle":
     )
 
 
-def _wrap_torch(value: "torch.Tensor") -> "_native.TensorHandle":
+def _require_plain(value: "torch.Tensor") -> None:
     if value.is_meta or value.is_nested:
         raise TypeError(f"a {'meta' if value.is_meta else 'nested'} tensor holds no plain array")
+
+
+def _wrap_torch(value: "torch.Tensor") -> "_native.TensorHandle":
+    _require_plain(value)
     tensor = value.detach()
     if tensor.is_quantized:
         tensor = tensor.dequantize()
