@@ -7,6 +7,8 @@
 
 PyObject *result_error(int rc)
 {
+    if (PyErr_Occurred())
+        return NULL; /* The library called back into Python, which raised. */
     const char *said = npyfs_last_error();
     PyObject *message = PyUnicode_DecodeUTF8(said, (Py_ssize_t)strlen(said), "backslashreplace");
     if (!message)
@@ -141,6 +143,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (module && add_constants(module) && PyModule_AddFunctions(module, tensor_functions) == 0 &&
         PyModule_AddFunctions(module, provider_functions) == 0 &&
         PyModule_AddFunctions(module, arena_functions) == 0 &&
+        PyModule_AddFunctions(module, offer_functions) == 0 &&
         PyModule_AddFunctions(module, transaction_functions) == 0)
         return module;
     Py_XDECREF(module);

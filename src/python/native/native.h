@@ -10,15 +10,22 @@
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 
+#include "provider/waiter.h"
+
 #include <npyfs.h>
 
 #include <stdbool.h>
 #include <stdio.h>
 
+/* While a call waits for a job this runs signal handlers, and an exception ends the wait. */
+extern const struct waiter python_waiter;
+
 #define WITHOUT_GIL(statement)                                                                     \
     do {                                                                                           \
         PyThreadState *thread_ = PyEval_SaveThread();                                              \
+        const struct waiter *waiter_ = waiter_set(&python_waiter);                                 \
         statement;                                                                                 \
+        waiter_set(waiter_);                                                                       \
         PyEval_RestoreThread(thread_);                                                             \
     } while (0)
 
@@ -60,6 +67,7 @@ npyfs_options default_options(void);
 extern PyMethodDef tensor_functions[];
 extern PyMethodDef provider_functions[];
 extern PyMethodDef arena_functions[];
+extern PyMethodDef offer_functions[];
 extern PyMethodDef transaction_functions[];
 
 #endif

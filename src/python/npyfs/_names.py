@@ -16,9 +16,10 @@ def means_missing(error: Exception) -> bool:
     return isinstance(error, UnicodeEncodeError)
 
 
+def decode(name: bytes) -> str:
+    return name.replace(b"\xc0\x80", b"\0").decode(errors="surrogateescape")
+
+
 def decode_all(listing: bytes) -> list[str]:
     """The names in a listing, where a NUL ends each."""
-    return [
-        name.replace(b"\xc0\x80", b"\0").decode(errors="surrogateescape")
-        for name in listing.split(b"\0")[:-1]
-    ]
+    return [decode(name) for name in listing.split(b"\0")[:-1]]
