@@ -10,8 +10,9 @@ from typing import Any, Literal, TypeVar, overload
 
 from numpy.typing import NDArray
 
-from . import _names, _native
+from . import _names, _native, _nested
 from ._tensor import Tensor, adopt
+from ._time import milliseconds
 from ._transaction import Transaction
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -95,8 +96,12 @@ class Store(Mapping[str, NDArray[Any]]):
 
     def __contains__(self, name: Any) -> bool:
         try:
-            self.tensor(name)
-        except KeyError:
+            if not (
+                isinstance(name, str)
+                and _native.provider_is_offered(self._provider, _names.encode(name))
+            ):
+                self.tensor(name)
+        except (KeyError, UnicodeEncodeError):
             return False
         return True
 
@@ -128,8 +133,11 @@ class Store(Mapping[str, NDArray[Any]]):
         return metadata
 
     def freeze(self) -> "Store":
-        """The present state, for good: all that is read from it belongs to one commit."""
-        return Store(_native.provider_freeze(self._provider), f"{self._label}, frozen")
+        """The present state, for good: all of it is of one commit, and of one step of each job."""
+        try:
+            return Store(_native.provider_freeze(self._provider), f"{self._label}, frozen")
+        finally:
+            _pass_warnings_on()
 
     def notify(self, event: Literal["suspend", "resume", "low_memory"]) -> None:
         """Lets the source flush, or give back memory that it keeps warm."""
@@ -158,13 +166,14 @@ class MutableStore(Store, MutableMapping[str, NDArray[Any]]):
     ) -> int:
         """Copies all the values in, as one commit, and returns its version.
 
-        Another store gives its tensors in their stored types.
+        Another store gives its tensors in their stored types. A dict is a folder, and so is a list
+        or tuple that NumPy cannot make one array of.
         """
         if isinstance(values, Store):
             frozen = values.freeze()
             values = {name: frozen.tensor(name) for name in frozen}
         with self.transaction() as changes:
-            for name, value in {**dict(values), **more}.items():
+            for name, value in _nested.spread({**dict(values), **more}).items():
                 changes.put(name, value, copy=False)
             return changes.commit()
 
@@ -181,20 +190,21 @@ def _anchored(path: Path) -> pathlib.Path:
 
 
 @overload
-def open(path: Path, *, overlay: None = None) -> Store: ...
+def open(path: Path, *, overlay: None = None, wait: float | None = None) -> Store: ...
 @overload
-def open(path: Path, *, overlay: Path) -> MutableStore: ...
-def open(path: Path, *, overlay: Path | None = None) -> Store:
+def open(path: Path, *, overlay: Path, wait: float | None = None) -> MutableStore: ...
+def open(path: Path, *, overlay: Path | None = None, wait: float | None = None) -> Store:
     """Opens a checkpoint, an arena or a mount point, for reading.
 
     With an overlay it takes changes, which go to an arena in that folder. Each tensor that has to
-    be left out gives a RuntimeWarning.
+    be left out gives a RuntimeWarning. A read waits `wait` seconds for a job that offers a tensor.
     """
     encoded, label = os.fsencode(path), os.fsdecode(path)
     try:
         if overlay is None:
-            provider = _native.provider_open(encoded, _native.OPEN_READ_ONLY)
-            return Store(provider, label, functools.partial(open, _anchored(path)))
+            wait_ms = milliseconds("wait", wait)
+            provider = _native.provider_open(encoded, _native.OPEN_READ_ONLY, None, wait_ms)
+            return Store(provider, label, functools.partial(open, _anchored(path), wait=wait))
         provider = _native.provider_open(encoded, 0, os.fsencode(overlay))
         reopen = functools.partial(open, _anchored(path), overlay=_anchored(overlay))
         return MutableStore(provider, label, reopen)
