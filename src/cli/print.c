@@ -3,9 +3,11 @@
 #include "cli/progress.h"
 #include "provider/name.h"
 
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 int print_text(struct text *text)
@@ -31,6 +33,23 @@ int print_line(enum style style, const struct text *text)
 int print_flush(void)
 {
     return fflush(stdout) == 0 ? 0 : error_from_errno("cannot write the output");
+}
+
+int print_finish(void)
+{
+    int rc = print_flush();
+    struct statfs filesystem;
+    if (rc < 0 || fstatfs(STDOUT_FILENO, &filesystem) < 0)
+        return rc;
+    /* Closing a copy does as well, and leaves stdout for the C library to close. */
+    int copy = dup(STDOUT_FILENO);
+    if (copy < 0 || close(copy) == 0)
+        return 0;
+    rc = error_from_errno("cannot save the output");
+    if (filesystem.f_type != FUSE_SUPER_MAGIC)
+        return rc;
+    return error_set(-rc, "%s; a mount of npyfs gives the reason in its .errors",
+                     npyfs_last_error());
 }
 
 bool print_is_piped(void)

@@ -8,6 +8,9 @@
 int print_text(struct text *text);
 int print_flush(void);
 
+/* Ends the output. A mount commits a file when it is closed, and reports a failure only there. */
+int print_finish(void);
+
 /* Writes a printable text, or nothing if it is NULL, and ends the line. */
 int print_line(enum style style, const struct text *text);
 
