@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, overload
 from numpy.typing import NDArray
 
 from . import _names, _native, _nested
+from ._table import html_table
 from ._tensor import Tensor, adopt
 from ._time import milliseconds
 from ._transaction import Transaction
@@ -71,6 +72,13 @@ class Store(Mapping[str, NDArray[Any]]):
 
     def __repr__(self) -> str:
         return f"<{'closed ' if self.closed else ''}npyfs.{type(self).__name__} {self._label}>"
+
+    def _repr_html_(self) -> str | None:
+        """For Jupyter: the tensors of one commit, with their figures. It waits for no job."""
+        if self.closed:
+            return None
+        frozen = Store(_native.provider_freeze_stored(self._provider), self._label)
+        return html_table(self._label, list(frozen), frozen.tensor)
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -190,23 +198,31 @@ def _anchored(path: Path) -> pathlib.Path:
 
 
 @overload
-def open(path: Path, *, overlay: None = None, wait: float | None = None) -> Store: ...
+def open(
+    path: Path, *, overlay: None = None, wait: float | None = None, dequantize: bool = False
+) -> Store: ...
 @overload
-def open(path: Path, *, overlay: Path, wait: float | None = None) -> MutableStore: ...
-def open(path: Path, *, overlay: Path | None = None, wait: float | None = None) -> Store:
+def open(
+    path: Path, *, overlay: Path, wait: float | None = None, dequantize: bool = False
+) -> MutableStore: ...
+def open(
+    path: Path, *, overlay: Path | None = None, wait: float | None = None, dequantize: bool = False
+) -> Store:
     """Opens a checkpoint, an arena or a mount point, for reading.
 
     With an overlay it takes changes, which go to an arena in that folder. Each tensor that has to
     be left out gives a RuntimeWarning. A read waits `wait` seconds for a job that offers a tensor.
+    With `dequantize`, each quantized layer shows as one float32 weight.
     """
     encoded, label = os.fsencode(path), os.fsdecode(path)
+    flags = _native.OPEN_DEQUANTIZE if dequantize else 0
+    wait_ms = milliseconds("wait", wait)
+    reopen = functools.partial(open, _anchored(path), wait=wait, dequantize=dequantize)
     try:
         if overlay is None:
-            wait_ms = milliseconds("wait", wait)
-            provider = _native.provider_open(encoded, _native.OPEN_READ_ONLY, None, wait_ms)
-            return Store(provider, label, functools.partial(open, _anchored(path), wait=wait))
-        provider = _native.provider_open(encoded, 0, os.fsencode(overlay))
-        reopen = functools.partial(open, _anchored(path), overlay=_anchored(overlay))
-        return MutableStore(provider, label, reopen)
+            provider = _native.provider_open(encoded, flags | _native.OPEN_READ_ONLY, None, wait_ms)
+            return Store(provider, label, reopen)
+        provider = _native.provider_open(encoded, flags, os.fsencode(overlay), wait_ms)
+        return MutableStore(provider, label, functools.partial(reopen, overlay=_anchored(overlay)))
     finally:
         _pass_warnings_on()
