@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_OPTIONS (SYNTAX_MAX_OPTIONS + 5)
+#define MOST_OPTIONS (SYNTAX_MAX_OPTIONS + 3)
 /* getopt_long() gives an option with no letter as this plus its index. */
 #define FIRST_CODE 256
 /* About thirty years, which still fits when it is counted in nanoseconds. */
@@ -52,10 +52,6 @@ static void gather_known(struct known *known, const struct syntax *syntax)
     if (syntax->reads_source) {
         add_known(known, (struct option_syntax){.name = "dequantize"});
         add_known(known, (struct option_syntax){.name = "wait", .value = "SECONDS"});
-    }
-    if (syntax->flags) {
-        add_known(known, (struct option_syntax){.name = "raw"});
-        add_known(known, (struct option_syntax){.name = "append"});
     }
 }
 
@@ -146,8 +142,6 @@ bool arguments_parse(struct arguments *arguments, const struct syntax *syntax, i
         return false;
     }
 
-    arguments->flags = (arguments_has(arguments, "raw") ? FLAG_RAW : 0u) |
-                       (arguments_has(arguments, "append") ? FLAG_APPEND : 0u);
     arguments->operands = argv + optind;
     arguments->count = (size_t)(argc - optind);
     arguments->status = count_operands(arguments, syntax, argv[0]);

@@ -14,11 +14,6 @@
 #define WAIT_HELP "  --wait SECONDS       How long to wait for a job's offered tensors (60)\n"
 #define SOURCE_OPTIONS_HELP DEQUANTIZE_HELP WAIT_HELP
 
-enum flag {
-    FLAG_RAW = 1 << 1,
-    FLAG_APPEND = 1 << 2,
-};
-
 struct option_syntax {
     /* The long name, without its dashes. */
     const char *name;
@@ -29,7 +24,6 @@ struct option_syntax {
 };
 
 struct syntax {
-    unsigned flags;
     /* Its own options, beside --help. */
     struct option_syntax options[SYNTAX_MAX_OPTIONS];
     /* It also takes --dequantize and --wait, which go to `source_options`. */
@@ -44,7 +38,6 @@ struct syntax {
 };
 
 struct arguments {
-    unsigned flags;
     /* They end with a NULL, as `argv` does. */
     char **operands;
     size_t count;

@@ -12,6 +12,7 @@ enum {
 
 int command_array(int argc, char **argv);
 int command_check(int argc, char **argv);
+int command_diff(int argc, char **argv);
 int command_export(int argc, char **argv);
 int command_import(int argc, char **argv);
 int command_ls(int argc, char **argv);

@@ -11,6 +11,8 @@
 #define GAP 2
 /* A longer cell, such as the type of a large record, pushes only its own row aside. */
 #define WIDEST_COLUMN 96
+/* In the style of a cell, it marks a remark. */
+#define ENDS_ROW 0x40
 
 void grid_add(struct grid *grid, enum style style, const char *string)
 {
@@ -38,6 +40,16 @@ void grid_add_text(struct grid *grid, enum style style, struct text *text)
         grid->rc = text_status(text);
     grid_add(grid, style, text->data ? text->data : "");
     text_truncate(text, 0);
+}
+
+void grid_add_remark(struct grid *grid, enum style style, struct text *text)
+{
+    grid->cells.failed |= text->failed;
+    text_add(&grid->cells, &(char){(char)(style | ENDS_ROW)}, 1);
+    text_add_printable(&grid->cells, text->data ? text->data : "");
+    text_add(&grid->cells, "", 1);
+    text_truncate(text, 0);
+    grid->column = 0;
 }
 
 void grid_add_titles(struct grid *grid, const char *const *titles)
@@ -92,6 +104,12 @@ static const char *add_row(const struct grid *grid, const char *cell, unsigned h
 {
     size_t spaces = 0;
     for (size_t i = 0; grid->columns[i]; i++, cell += strlen(cell + 1) + 2) {
+        if (cell[0] & ENDS_ROW) {
+            text_add_format(line, "%*s", (int)spaces, "");
+            text_add_styled(line, (enum style)(cell[0] & ~ENDS_ROW), cell + 1);
+            cell += strlen(cell + 1) + 2;
+            break;
+        }
         if (hidden & (1u << i))
             continue;
         size_t slack = grid->widths[i] - min_u64(grid->widths[i], terminal_width(cell + 1));

@@ -29,6 +29,10 @@ void grid_add(struct grid *grid, enum style style, const char *string);
 /* The same, and empties the text. */
 void grid_add_text(struct grid *grid, enum style style, struct text *text);
 
+/* Ends a row of an aligned grid with a text that runs across its other columns, and empties that.
+ */
+void grid_add_remark(struct grid *grid, enum style style, struct text *text);
+
 /* Adds a cell of each title, up to a NULL. */
 void grid_add_titles(struct grid *grid, const char *const *titles);
 

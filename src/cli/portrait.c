@@ -71,19 +71,6 @@ static int print_corners(npyfs_tensor *tensor)
     }
 }
 
-/* A bin that is not empty always shows: outliers are what people look for. */
-static void add_bar(struct text *text, uint64_t count, uint64_t tallest)
-{
-    static const char *const eighths[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
-    if (count == 0)
-        return;
-    bool fine = terminal_has_unicode();
-    size_t length = max_u64(1, (size_t)((double)count / (double)tallest * BAR_COLUMNS * 8));
-    for (size_t i = 0; i < length / 8; i++)
-        text_add_string(text, fine ? "█" : "#");
-    text_add_string(text, fine ? eighths[length % 8] : length < 8 ? "." : "");
-}
-
 /* Enough to tell the edges apart, however narrow the range. */
 static int digits_for(const struct histogram *histogram)
 {
@@ -115,7 +102,9 @@ static int print_histogram(const struct histogram *histogram, enum value_kind ki
         }
         uint64_t count = histogram->counts[i];
         grid_add(&grid, count > 0 ? STYLE_PLAIN : STYLE_FAINT, count_describe(count).text);
-        add_bar(&cell, count, tallest);
+        /* A bin that is not empty always shows: outliers are what people look for. */
+        if (count > 0)
+            text_add_bar(&cell, (double)count / (double)tallest, BAR_COLUMNS);
         grid_add_text(&grid, STYLE_TYPE, &cell);
     }
     text_deinit(&cell);

@@ -60,13 +60,23 @@ static bool wants_colour(void)
 void text_add_styled(struct text *text, enum style style, const char *string)
 {
     static const char *const codes[] = {
-        [STYLE_BOLD] = "1",  [STYLE_FAINT] = "2",    [STYLE_TYPE] = "36",
-        [STYLE_GOOD] = "32", [STYLE_ALARM] = "1;31",
+        [STYLE_BOLD] = "1",  [STYLE_FAINT] = "2",   [STYLE_TYPE] = "36",
+        [STYLE_GOOD] = "32", [STYLE_NOTICE] = "33", [STYLE_ALARM] = "1;31",
     };
     if (style != STYLE_PLAIN && *string && wants_colour())
         text_add_format(text, "\033[%sm%s\033[0m", codes[style], string);
     else
         text_add_string(text, string);
+}
+
+void text_add_bar(struct text *text, double share, size_t columns)
+{
+    static const char *const eighths[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
+    bool fine = terminal_has_unicode();
+    size_t length = max_u64(1, (size_t)(share * (double)columns * 8));
+    for (size_t i = 0; i < length / 8; i++)
+        text_add_string(text, fine ? "█" : "#");
+    text_add_string(text, fine ? eighths[length % 8] : length < 8 ? "." : "");
 }
 
 struct number_text size_describe(uint64_t bytes)

@@ -12,6 +12,7 @@ enum style {
     STYLE_FAINT,
     STYLE_TYPE,
     STYLE_GOOD,
+    STYLE_NOTICE,
     STYLE_ALARM,
 };
 
@@ -29,6 +30,9 @@ size_t terminal_width(const char *string);
 
 /* Adds a printable string for stdout: in colour if that is a terminal and NO_COLOR is not set. */
 void text_add_styled(struct text *text, enum style style, const char *string);
+
+/* Adds a bar for a share from 0 to 1 of `columns`. Even the least share shows. */
+void text_add_bar(struct text *text, double share, size_t columns);
 
 struct number_text {
     char text[32];
