@@ -8,6 +8,7 @@
 #include <npyfs/memref.h>
 #include <npyfs/npy.h>
 #include <npyfs/provider.h>
+#include <npyfs/stats.h>
 #include <npyfs/tensor.h>
 #include <npyfs/transaction.h>
 

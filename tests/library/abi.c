@@ -21,6 +21,7 @@ PIN(NPYFS_NPY_RAW, 4);
 PIN(NPYFS_OPEN_CREATE, 1);
 PIN(NPYFS_OPEN_READ_ONLY, 2);
 PIN(NPYFS_OPEN_NO_SYNC, 4);
+PIN(NPYFS_OPEN_DEQUANTIZE, 8);
 
 PIN(sizeof(npyfs_event), 4);
 PIN(NPYFS_EVENT_SUSPEND, 1);
@@ -61,6 +62,34 @@ MEMBER(npyfs_provider_ops, load, 16, 8);
 MEMBER(npyfs_provider_ops, commit, 24, 8);
 MEMBER(npyfs_provider_ops, notify, 32, 8);
 MEMBER(npyfs_provider_ops, destroy, 40, 8);
+
+PIN(sizeof(npyfs_summary), 64);
+MEMBER(npyfs_summary, struct_size, 0, 8);
+MEMBER(npyfs_summary, finite_count, 8, 8);
+MEMBER(npyfs_summary, nan_count, 16, 8);
+MEMBER(npyfs_summary, inf_count, 24, 8);
+MEMBER(npyfs_summary, min, 32, 8);
+MEMBER(npyfs_summary, max, 40, 8);
+MEMBER(npyfs_summary, mean, 48, 8);
+MEMBER(npyfs_summary, std, 56, 8);
+
+PIN(sizeof(npyfs_diff_status), 4);
+PIN(NPYFS_DIFF_SAME, 0);
+PIN(NPYFS_DIFF_CLOSE, 1);
+PIN(NPYFS_DIFF_DIFFERENT, 2);
+PIN(NPYFS_DIFF_SHAPE, 3);
+PIN(NPYFS_DIFF_ONLY_A, 4);
+PIN(NPYFS_DIFF_ONLY_B, 5);
+
+PIN(sizeof(npyfs_difference), 64);
+MEMBER(npyfs_difference, struct_size, 0, 8);
+MEMBER(npyfs_difference, status, 8, 4);
+MEMBER(npyfs_difference, mismatched, 16, 8);
+MEMBER(npyfs_difference, mismatched_nonfinite, 24, 8);
+MEMBER(npyfs_difference, max_abs, 32, 8);
+MEMBER(npyfs_difference, worst_index, 40, 8);
+MEMBER(npyfs_difference, rel_l2, 48, 8);
+MEMBER(npyfs_difference, cosine, 56, 8);
 
 PIN(sizeof(npyfs_memref0), 24);
 MEMBER(npyfs_memref0, allocated, 0, 8);

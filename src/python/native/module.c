@@ -115,7 +115,7 @@ static bool add_constants(PyObject *module)
         CONSTANT(TENSOR_WRITABLE),  CONSTANT(TENSOR_SHARED), CONSTANT(TENSOR_WIDENS),
         CONSTANT(TENSOR_FORTRAN),   CONSTANT(OPEN_CREATE),   CONSTANT(OPEN_READ_ONLY),
         CONSTANT(OPEN_NO_SYNC),     CONSTANT(EVENT_SUSPEND), CONSTANT(EVENT_RESUME),
-        CONSTANT(EVENT_LOW_MEMORY), CONSTANT(MAX_RANK),
+        CONSTANT(EVENT_LOW_MEMORY), CONSTANT(MAX_RANK),      CONSTANT(OPEN_DEQUANTIZE),
     };
     for (size_t i = 0; i < sizeof constants / sizeof constants[0]; i++) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
@@ -141,6 +141,7 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
     if (module && add_constants(module) && PyModule_AddFunctions(module, tensor_functions) == 0 &&
+        PyModule_AddFunctions(module, stats_functions) == 0 &&
         PyModule_AddFunctions(module, provider_functions) == 0 &&
         PyModule_AddFunctions(module, arena_functions) == 0 &&
         PyModule_AddFunctions(module, offer_functions) == 0 &&

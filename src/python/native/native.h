@@ -64,6 +64,7 @@ PyObject *result_strings(int rc, struct strings *strings);
 /* Options whose warnings wait for the calling thread's take_warnings(). */
 npyfs_options default_options(void);
 
+extern PyMethodDef stats_functions[];
 extern PyMethodDef tensor_functions[];
 extern PyMethodDef provider_functions[];
 extern PyMethodDef arena_functions[];
