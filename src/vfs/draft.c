@@ -8,6 +8,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* While a header is due, bytes are spilled in steps, so that little of its data is copied twice. */
 #define HEADER_STEP 512
@@ -94,12 +95,25 @@ static int note_patch(struct draft *draft, const struct piece *piece, uint64_t o
     return rc;
 }
 
+/*
+ * The kernel pads a file's last page with zeros, and writes them back with the page even if an
+ * array was appended there meanwhile. No header begins with a zero.
+ */
+static bool is_stale_padding(const struct piece *piece, uint64_t offset, const char *bytes)
+{
+    return offset == piece->start && offset % (uint64_t)getpagesize() != 0 && bytes[0] == 0;
+}
+
 /* Writes into the header or the data that holds `offset`, and lowers `size` to what fits there. */
 static int write_piece(struct draft *draft, uint64_t offset, const void *bytes, size_t *size,
                        bool mapped)
 {
     struct piece *piece = &draft->pieces[pieces_find(draft, offset)];
     uint64_t data_start = piece_data_start(piece);
+    if (mapped && is_stale_padding(piece, offset, bytes)) {
+        *size = min_u64(*size, align_up(offset, (uint64_t)getpagesize()) - offset);
+        return 0;
+    }
     if (offset < data_start) {
         *size = min_u64(*size, data_start - offset);
         memcpy(piece->header.data + (offset - piece->start), bytes, *size);
@@ -233,6 +247,8 @@ int draft_write(struct draft *draft, uint64_t offset, const void *bytes, size_t 
     uint64_t end;
     if (!checked_add(offset, size, &end))
         return error_set(EFBIG, "found a write past the largest offset of a file");
+    if (mapped && end > draft->size)
+        size = draft->size - min_u64(offset, draft->size);
     int rc = offset == 0 && draft->spill.start > 0 ? judge_overwrite(draft, bytes, size) : 0;
     if (rc == 0 && offset < draft->base_size)
         rc = pieces_unfold(draft, offset, draft->base_size);

@@ -63,7 +63,10 @@ void draft_deinit(struct draft *draft);
 /* Any range within `size`. */
 int draft_read(struct draft *draft, uint64_t offset, void *buffer, size_t size);
 
-/* Refuses a header as soon as it can be judged. `mapped` bytes are whole pages of a mapping. */
+/*
+ * Refuses a header as soon as it can be judged. `mapped` bytes are whole pages of a mapping, and
+ * never lengthen the draft.
+ */
 int draft_write(struct draft *draft, uint64_t offset, const void *bytes, size_t size, bool mapped);
 int draft_truncate(struct draft *draft, uint64_t size);
 
