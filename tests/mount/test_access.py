@@ -195,3 +195,23 @@ def test_allow_other_lets_others_write_where_modes_do(mount, public, stranger):
     os.chmod(mnt / "inputs", 0o700)
     with fails(errno.EACCES):
         stranger(read, mnt / "inputs/x.npy")
+
+
+def test_errors_name_files_only_to_those_who_can_list_them(mount, public, stranger):
+    mnt = mount("-o", "allow_other", at=public)
+    folders = {"closed": (0o700, 0, 0), "open": (0o755, 0, 0), "unlisted": (0o711, 0, 0)}
+    folders |= {"theirs": (0o700, NOBODY, 0), "group": (0o750, 0, NOBODY)}
+    folders |= {"closed/open": (0o755, 0, 0), "closed/theirs": (0o700, NOBODY, NOBODY)}
+    for name, (mode, *owner) in folders.items():
+        os.mkdir(mnt / name, mode)
+        os.chown(mnt / name, *owner)
+        with fails(errno.EINVAL):
+            write(mnt / name / "x.npy", b"no array")
+
+    def folders_in(text):
+        return [line.split()[1].removesuffix("/x.npy:") for line in text.splitlines()]
+
+    assert folders_in(mnt.errors()) == list(folders)
+    seen = stranger(read, mnt / ".errors")
+    assert folders_in(seen.decode()) == ["open", "theirs", "group"]
+    assert stranger(os.stat, mnt / ".errors").st_size == len(seen)

@@ -1,6 +1,5 @@
 """Processes die at random moments: what was acknowledged is whole, and the space comes back."""
 
-import contextlib
 import errno
 import fcntl
 import os
@@ -54,35 +53,35 @@ def keep_reading(root, arena_path):
 JOBS = {SAVER: keep_saving, PUBLISHER: keep_publishing, READER: keep_reading}
 
 
-def kill_one(rng, mnt, arena_path, victim):
-    """Runs all the jobs, and kills one of them or, for None, the daemon."""
-    with contextlib.ExitStack() as cleanup:
-        Board.start()
-        peers = {slot: Peer() for slot in JOBS}
-        before = Board.counters[: len(JOBS)].copy()
-        for slot, peer in peers.items():
-            cleanup.callback(peer.kill)
-            peer.start(JOBS[slot], mnt.path, arena_path)
+def kill_one(rng, mnt, arena_path, peers, victim):
+    """Runs all the jobs, and kills one of them or, for None, the daemon. Dead peers are removed."""
+    Board.start()
+    before = Board.counters[: len(JOBS)].copy()
+    for slot, job in JOBS.items():
+        if slot not in peers:
+            peers[slot] = Peer()
+        peers[slot].start(job, mnt.path, arena_path)
 
-        def running():
-            started = (Board.counters[: len(JOBS)] > before).all()
-            return started or not all(peer.busy() for peer in peers.values())
+    def running():
+        started = (Board.counters[: len(JOBS)] > before).all()
+        return started or not all(peer.busy() for peer in peers.values())
 
-        eventually(running, "the jobs", timeout=60)
-        time.sleep(rng.uniform(0, 0.02))
-        if victim is None:
-            mnt.kill()
-        else:
-            dying = peers.pop(victim)
-            assert dying.busy() or dying.result()
-            dying.kill()
-        time.sleep(rng.uniform(0, 0.005))
-        Board.stop()
-        for slot, peer in peers.items():
-            # NumPy turns some failed reads into other errors, and a failed mapped read is SIGBUS.
-            excused = (OSError, ValueError, EOFError, PeerDied)
-            with contextlib.suppress(*(excused if victim is None and slot != PUBLISHER else ())):
-                peer.result()
+    eventually(running, "the jobs", timeout=60)
+    time.sleep(rng.uniform(0, 0.004))
+    if victim is None:
+        mnt.kill()
+    else:
+        assert peers[victim].busy() or peers[victim].result()
+        peers.pop(victim).kill()
+    time.sleep(rng.uniform(0, 0.001))
+    Board.stop()
+    for slot, peer in list(peers.items()):
+        # NumPy turns some failed reads into other errors, and a failed mapped read is SIGBUS.
+        excused = (OSError, ValueError, EOFError, PeerDied)
+        try:
+            peer.result()
+        except excused if victim is None and slot != PUBLISHER else ():
+            peers.pop(slot).kill()
 
 
 def verify(cli, mnt, arena_path):
@@ -99,8 +98,8 @@ def verify(cli, mnt, arena_path):
     eventually(only_files_take_space, "the space")
 
 
-@pytest.mark.parametrize("seed", range(10 if SOAK else 1))
-def test_kills(cli, mount, arena_path, seed):
+@pytest.mark.parametrize("seed", range(100 if SOAK else 1))
+def test_kills(request, cli, mount, arena_path, seed):
     import npyfs  # noqa: F401 (once, for all the peers)
 
     rng = random.Random(seed)
@@ -109,9 +108,11 @@ def test_kills(cli, mount, arena_path, seed):
     for name in NAMES:
         save(mnt / name, 0)
     Board.counters[:] = 0
+    peers = {}
+    request.addfinalizer(lambda: [peer.kill() for peer in peers.values()])
     for number in range(100 if SOAK else 24):
         victim = [None, SAVER, PUBLISHER, READER][number % 4]
-        kill_one(rng, mnt, arena_path, victim)
+        kill_one(rng, mnt, arena_path, peers, victim)
         if victim is None:
             mnt.unmount()
             mnt = mount(arena_path, at=mnt.path)

@@ -6,6 +6,7 @@ skipped, so any part of a failing sequence can run, and it is shrunk.
 
 import contextlib
 import errno
+import functools
 import itertools
 import mmap
 import os
@@ -17,7 +18,7 @@ import pytest
 
 from support import SOAK
 from support.arrays import npy
-from support.files import REPLACE, read_all, tree
+from support.files import REPLACE, opened, read_all, tree, write_all
 from support.model import Model, Undecided, array_ends, decided
 from support.mounts import eventually
 from support.processes import Peer
@@ -26,16 +27,19 @@ NAMES = ["a.npy", "b.npy", "c.npy", "t.tmp"]
 PROCESSES = 3
 SLOTS = 8
 HEADER = 128
+MOST_BYTES = 1 << 17
 WEIGHTS = {
     "open_to_read": 6,
     "open_to_replace": 12,
     "open_to_update": 20,
+    "open_to_append": 14,
     "read": 8,
     "write": 30,
     "write_out_of_order": 6,
     "write_text": 2,
     "update": 20,
     "append": 5,
+    "append_a_piece": 40,
     "store": 5,
     "truncate": 5,
     "fsync": 3,
@@ -53,6 +57,26 @@ WEIGHTS = {
 
 def random_array(rng):
     return np.frombuffer(rng.randbytes(rng.choice([1, 50, 3968, 9000]) + rng.randrange(9)), "u1")
+
+
+@functools.cache
+def header_for(size):
+    return npy(np.zeros(size, "u1"))[:HEADER]
+
+
+def random_file(rng, count=1):
+    """The bytes of so many arrays."""
+    arrays = [random_array(rng) for _ in range(count)]
+    return b"".join(header_for(array.size) + array.tobytes() for array in arrays)
+
+
+def contents(root):
+    """Like tree(), with the fewest calls, since the model looks after every other step."""
+    found = {}
+    for name in os.listdir(root):
+        with contextlib.suppress(FileNotFoundError), opened(f"{root}/{name}") as fd:
+            found[name] = os.read(fd, MOST_BYTES)
+    return found
 
 
 def seek_and_write(fd, offset, data):
@@ -98,6 +122,7 @@ class Run:
         self.slots = {}  # A step names its handle by slot, whichever steps went before.
         self.fds = {}
         self.plans = {}  # The file that each replacing handle is on its way to.
+        self.unwritten = {}  # The rest of the arrays that each appender has begun.
         self.log = []
 
     def end(self):
@@ -113,9 +138,9 @@ class Run:
             return False
         if at_release:
             with contextlib.suppress(AssertionError):
-                eventually(lambda: tree(self.root) == self.model.contents(), "", self.patience)
+                eventually(lambda: contents(self.root) == self.model.contents(), "", self.patience)
         if at_release or seed % 2:  # Looking refreshes the kernel's caches, so do not always.
-            assert tree(self.root) == self.model.contents()
+            assert contents(self.root) == self.model.contents()
         return True
 
     def both(self, process, expected, function, *args):
@@ -142,7 +167,7 @@ class Run:
         return handle, self.plans[handle], len(handle.draft.data)
 
     def updater(self):
-        return self.pick(lambda handle: handle.draft and handle.draft.base)
+        return self.pick(lambda handle: handle.draft and handle.draft.base and handle.tail is None)
 
     def open(self, method, flags):
         slot = self.rng.randrange(SLOTS)
@@ -159,9 +184,12 @@ class Run:
     def open_to_update(self):
         self.open(self.model.open_to_update, os.O_RDWR)
 
+    def open_to_append(self):
+        self.open(self.model.open_to_append, os.O_WRONLY | os.O_APPEND)
+
     def open_to_replace(self):
-        arrays = [random_array(self.rng) for _ in range(self.rng.choice([1, 1, 1, 2, 3]))]
-        self.plans[self.open(self.model.open_to_replace, REPLACE)] = npy(*arrays)
+        plan = random_file(self.rng, self.rng.choice([1, 1, 1, 2, 3]))
+        self.plans[self.open(self.model.open_to_replace, REPLACE)] = plan
 
     def read(self):
         handle = self.pick()
@@ -201,7 +229,15 @@ class Run:
         handle = self.updater()
         size = len(handle.draft.data)
         decided(size < 40_000)
-        self.on(handle, self.model.write, seek_and_write, size, npy(random_array(self.rng)))
+        self.on(handle, self.model.write, seek_and_write, size, random_file(self.rng))
+
+    def append_a_piece(self):
+        handle = self.pick(lambda handle: handle.tail is not None)
+        decided(handle.tail or len(handle.draft.data) < 40_000)
+        rest = self.unwritten.get(handle) or random_file(self.rng)
+        size = self.rng.choice([HEADER, len(rest), self.rng.randint(1, len(rest))])
+        self.on(handle, self.model.append, write_all, rest[:size])
+        self.unwritten[handle] = rest[size:]
 
     def store(self):
         def write_and_sync(handle, offset, data):
@@ -233,7 +269,7 @@ class Run:
 
     def close(self):
         handle = self.pick()
-        decided(handle.wrote or self.rng.random() < 0.3)
+        decided(handle.wrote or handle.tail or self.rng.random() < 0.3)
         self.on(handle, self.model.close, os.close)
         return self.is_settled_at_release(handle)
 
@@ -326,7 +362,7 @@ def shrink(attempt, failure, seconds):
 
 @pytest.mark.parametrize("seed", range(100 if SOAK else 3))
 def test_mount_agrees_with_the_model(mount, seed):
-    if failure := first_failure(mount, random_steps(seed), count=2000):
+    if failure := first_failure(mount, random_steps(seed), count=10_000 if SOAK else 2000):
         steps, log, error = shrink(lambda s: first_failure(mount, s, patience=0.2), failure, 60)
         raise AssertionError("\n".join([f"steps: {steps}", *log])) from error
 

@@ -3,8 +3,11 @@
 Where the manual allows more than one result, an operation raises Undecided and changes nothing.
 """
 
+import contextlib
 import errno
+import functools
 import io
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,15 +26,24 @@ def refuse(code):
     raise OSError(code, errno.errorcode[code])
 
 
+@functools.lru_cache(maxsize=4096)
+def array_size(header):
+    stream = io.BytesIO(header)
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    return len(header) + math.prod(shape) * dtype.itemsize
+
+
 def array_ends(data):
     """Where each whole array at the start of `data` ends."""
-    stream, ends = io.BytesIO(data), []
-    try:
-        while True:
-            np.load(stream)
-            ends.append(stream.tell())
-    except (ValueError, EOFError):
-        return ends
+    ends, at = [], 0
+    with contextlib.suppress(ValueError):
+        while at < len(data):
+            length = 10 + int.from_bytes(data[at + 8 : at + 10], "little")
+            at += array_size(bytes(data[at : at + length]))
+            if at <= len(data):
+                ends.append(at)
+    return ends
 
 
 @dataclass(eq=False)
@@ -66,6 +78,7 @@ class Handle:
     process: int
     version: Version | None = None  # A reader has this,
     draft: Draft | None = None  # and a writer this.
+    tail: bytes | None = None  # What an appender has written of its next arrays.
     wrote: bool = False
     error: int = 0
 
@@ -115,7 +128,13 @@ class Model:
         new = Draft(name, base, bytearray(base.data), bytearray(b"\1" * len(base.data)))
         return self._add(Handle(process, draft=shared[0] if shared else new))
 
+    def open_to_append(self, process, name):
+        handle = self.open_to_update(process, name)
+        handle.tail = b""
+        return handle
+
     def read(self, handle):
+        decided(handle.tail is None)
         if handle.version:
             return handle.version.data
         decided(handle.draft.base and not self.is_stale(handle.draft))
@@ -139,7 +158,16 @@ class Model:
         draft.data[offset : offset + len(data)] = data
         draft.written[offset : offset + len(data)] = b"\1" * len(data)
 
+    def append(self, handle, data):
+        """A write through an appender's handle. Only whole arrays reach the shared draft."""
+        decided(not self.is_stale(handle.draft))
+        handle.tail += data
+        if array_ends(handle.tail)[-1:] == [len(handle.tail)]:
+            self.write(handle, len(handle.draft.data), handle.tail)
+            handle.tail = b""
+
     def truncate(self, handle, size):
+        decided(handle.tail is None)
         decided(not handle.error and size != len(handle.draft.data))
         self._change(handle).resize(size)
 
@@ -156,9 +184,8 @@ class Model:
         if handle.error:
             refuse(handle.error)
         draft = handle.draft
-        if not (draft and draft.writers and handle.wrote):
+        if not (draft and handle in draft.writers):
             return False
-        decided(handle in draft.writers)
         if self.is_stale(draft):
             refuse(errno.ESTALE)
         return True
@@ -169,15 +196,16 @@ class Model:
 
     def flush(self, handle):
         """The close of any descriptor."""
-        if not self._has_work(handle):
-            return
         draft = handle.draft
-        if draft.complete():
-            decided(not (draft.has_gaps() and draft.committed))
-            if not draft.has_gaps():
-                self._commit(draft)
-        elif draft.data:
-            refuse(errno.EINVAL)  # Only write-only handles are given half an array.
+        if self._has_work(handle):
+            if draft.complete():
+                decided(not (draft.has_gaps() and draft.committed))
+                if not draft.has_gaps():
+                    self._commit(draft)
+            elif draft.data:
+                refuse(errno.EINVAL)  # Only write-only handles are given half an array.
+        if handle.tail:
+            refuse(errno.EINVAL)
 
     def close(self, handle):
         """The close of the last descriptor: a flush, and the release."""
