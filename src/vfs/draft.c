@@ -30,8 +30,8 @@ int draft_init(struct draft *draft, npyfs_provider *provider, const char *path, 
     draft->size = draft->base_size = draft->saved_size = current->entry.size[view];
     draft->base_count = current->entry.array_count;
     draft->spill.start = draft->size;
-    draft->patching =
-        draft->shared && !(view == NPY_WIDE && dtype_widens(draft->shared->layout.dtype));
+    const struct dtype *dtype = draft->shared ? draft->shared->layout.dtype : NULL;
+    draft->patching = dtype && (!draft_widens(draft, dtype) || narrow_kernel(dtype->id));
     rc = reader_init(&draft->base, current, view);
     return rc < 0 ? rc : ranges_add(&draft->present, 0, draft->size);
 }
@@ -60,11 +60,15 @@ static int refresh_copy(struct draft *draft, uint64_t start, uint64_t limit)
     struct piece *piece = &draft->pieces[0];
     uint64_t data_start = piece_data_start(piece);
     limit = min_u64(limit, piece_end(piece));
+    npyfs_tensor *widened = NULL;
     rc = piece_make_own(draft, piece);
+    if (rc == 0 && piece->narrow)
+        rc = convert_widened(draft->shared, &widened);
     for (uint64_t at = max_u64(start, data_start), end; rc == 0 && at < limit; at = end)
         if (!ranges_probe(&draft->patch, at, limit, &end))
-            rc = npyfs_tensor_read(draft->shared, at - data_start,
+            rc = npyfs_tensor_read(widened ? widened : draft->shared, at - data_start,
                                    (char *)piece->tensor->data + (at - data_start), end - at);
+    npyfs_tensor_release(widened);
     return rc;
 }
 

@@ -19,6 +19,8 @@ struct piece {
     uint64_t start;
     struct text header;
     npyfs_tensor *tensor;
+    /* For a tensor that is shown widened: the same values in the type that is committed. */
+    npyfs_tensor *narrow;
     bool own; /* If not, the tensor is committed, and is copied before the first write. */
 };
 

@@ -3,6 +3,7 @@
 
 #include "base/grow.h"
 #include "base/util.h"
+#include "tensor/recode.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -194,7 +195,7 @@ static int commit_arrays(struct draft *draft, struct change *change, uint64_t fr
     for (; rc == 0 && count < from_base; count++)
         rc = draft->base.content->ops->array(draft->base.content, count, &tensors[count]);
     for (size_t i = first; i < draft->piece_count; i++)
-        tensors[count++] = npyfs_tensor_retain(draft->pieces[i].tensor);
+        tensors[count++] = npyfs_tensor_retain(piece_stored(&draft->pieces[i]));
 
     change->tensors = tensors;
     change->tensor_count = count;
@@ -204,17 +205,30 @@ static int commit_arrays(struct draft *draft, struct change *change, uint64_t fr
         npyfs_tensor_release(tensors[--count]);
     free(tensors);
     for (size_t i = first; rc == 0 && i < draft->piece_count; i++)
-        draft->pieces[i].own = false;
+        draft->pieces[i].own &= draft->pieces[i].narrow != NULL; /* The rest were adopted. */
     return rc;
+}
+
+/* Stores a run of the draft's bytes in the shared tensor; whole values, if they are rounded. */
+static int store_run(const struct draft *draft, const struct range *run)
+{
+    const struct piece *piece = &draft->pieces[0];
+    struct recoder unit = {.in_size = 1, .out_size = 1};
+    if (piece->narrow)
+        unit = recoder_narrowing(piece->narrow->layout.dtype);
+    uint64_t data_start = piece_data_start(piece);
+    uint64_t start = (run->start - data_start) / unit.in_size * unit.out_size;
+    uint64_t end = (run->end - data_start + unit.in_size - 1) / unit.in_size * unit.out_size;
+    return npyfs_tensor_read(piece_stored(piece), start, (char *)draft->shared->data + start,
+                             end - start);
 }
 
 static int commit_patch(struct draft *draft, struct change *change)
 {
     for (size_t i = 0; i < draft->patch.count; i++) {
-        const struct range *run = ranges_at(&draft->patch, i);
-        uint64_t at = run->start - piece_data_start(&draft->pieces[0]);
-        memcpy((char *)draft->shared->data + at, (char *)draft->pieces[0].tensor->data + at,
-               run->end - run->start);
+        int rc = store_run(draft, ranges_at(&draft->patch, i));
+        if (rc < 0)
+            return rc;
     }
     ranges_cut(&draft->patch, 0);
     change->kind = CHANGE_TOUCH;

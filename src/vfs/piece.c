@@ -1,16 +1,23 @@
 #include "vfs/piece.h"
 
 #include "base/util.h"
+#include "tensor/convert.h"
 #include "tensor/widen.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+bool draft_widens(const struct draft *draft, const struct dtype *dtype)
+{
+    return draft->view == NPY_WIDE && dtype_widens(dtype);
+}
+
 void piece_deinit(struct piece *piece)
 {
     text_deinit(&piece->header);
     npyfs_tensor_release(piece->tensor);
-    piece->tensor = NULL;
+    npyfs_tensor_release(piece->narrow);
+    piece->tensor = piece->narrow = NULL;
 }
 
 static int allocate(struct draft *draft, const struct layout *layout, size_t header_size,
@@ -34,12 +41,18 @@ int piece_make_own(struct draft *draft, struct piece *piece)
     if (rc < 0)
         return rc;
     rc = npyfs_tensor_read(piece->tensor, 0, copy->data, copy->layout.bytes);
+    /* Rounding waits for the commit, since a write may end in the middle of a value. */
+    npyfs_tensor *narrow = NULL;
+    if (rc == 0 && piece->narrow)
+        rc = convert_tensor(copy, &piece->narrow->layout, &narrow);
     if (rc < 0) {
         npyfs_tensor_release(copy);
         return rc;
     }
     npyfs_tensor_release(piece->tensor);
+    npyfs_tensor_release(piece->narrow);
     piece->tensor = copy;
+    piece->narrow = narrow;
     piece->own = true;
     return 0;
 }
@@ -89,12 +102,16 @@ static int borrow(const struct draft *draft, uint64_t index, uint64_t start, str
     if (rc < 0)
         return rc;
     const struct layout *layout = &piece->tensor->layout;
-    if (draft->view == NPY_WIDE && dtype_widens(layout->dtype))
+    rc = npy_header_write(layout, draft->view, piece->tensor->header_size, &piece->header);
+    if (rc < 0 || !draft_widens(draft, layout->dtype))
+        return rc;
+    if (!narrow_kernel(layout->dtype->id))
         return error_set(EINVAL,
                          "found a partial update of %s, which is shown widened; expected a whole "
                          "array, or an update under .raw",
                          layout_describe(layout).text);
-    return npy_header_write(layout, draft->view, piece->tensor->header_size, &piece->header);
+    piece->narrow = piece->tensor;
+    return convert_widened(piece->narrow, &piece->tensor);
 }
 
 int pieces_unfold(struct draft *draft, uint64_t start, uint64_t end)

@@ -14,6 +14,15 @@ static inline uint64_t piece_end(const struct piece *piece)
     return piece_data_start(piece) + piece->tensor->layout.bytes;
 }
 
+/* What a commit stores. */
+static inline npyfs_tensor *piece_stored(const struct piece *piece)
+{
+    return piece->narrow ? piece->narrow : piece->tensor;
+}
+
+/* Whether the draft shows this type as float32. */
+bool draft_widens(const struct draft *draft, const struct dtype *dtype);
+
 void piece_deinit(struct piece *piece);
 
 /* Gives the piece memory that it may write, with the same bytes. */

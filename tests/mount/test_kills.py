@@ -80,7 +80,9 @@ def kill_one(rng, mnt, arena_path, peers, victim):
         excused = (OSError, ValueError, EOFError, PeerDied)
         try:
             peer.result()
-        except excused if victim is None and slot != PUBLISHER else ():
+        except excused:
+            if victim is not None or slot == PUBLISHER:
+                raise
             peers.pop(slot).kill()
 
 

@@ -200,12 +200,43 @@ def test_raw_option(mnt, mount, arena_path):
     assert tree(mount("-o", "raw", "--arena", arena_path)) == {"x.npy": BFLOAT16}
 
 
-def test_partial_update_of_a_widened_tensor_is_refused(mnt, peer):
+def test_partial_update_of_a_widened_float_rounds_once(mnt, peer):
     write(mnt / "x.npy", BFLOAT16)
+    value = np.float32(1 + 3 / 256).tobytes()  # A tie, which goes up to the even neighbour.
+    with opened(mnt / "x.npy", os.O_RDWR) as fd:
+        os.pwrite(fd, value[:2], 132)
+        os.pwrite(fd, value[2:], 134)
+    assert peer(np.load, mnt / "x.npy").tolist() == [1, 1 + 4 / 256, -1]
+    assert os.getxattr(mnt / "x.npy", "user.npyfs.dtype") == b"bfloat16"
+
+
+@pytest.mark.parametrize("neighbours", [0, 1])
+def test_mapped_update_of_a_widened_float_keeps_its_type(mnt, peer, neighbours):
+    write(mnt / "x.npy", BFLOAT16 * (1 + neighbours))
+    mapped = np.load(mnt / "x.npy", mmap_mode="r+")
+    for value in 3.001, 4.001:
+        mapped[0] = value
+        mapped.flush()
+        stored = np.float32(round(value)).tobytes()[2:]
+        expected = BFLOAT16[:-6] + stored + BFLOAT16[-4:] + BFLOAT16 * neighbours
+        assert peer(read, mnt / ".raw/x.npy") == expected
+
+
+def test_mapped_update_of_a_shared_widened_float_stores_only_its_change(mnt, arena):
+    shared = np.asarray(arena.share("s", (3,), "bfloat16")).view("<u2")
+    mapped = np.load(mnt / "s.npy", mmap_mode="r+")
+    mapped[1] = 2.001
+    shared[2] = 0x3F80
+    mapped.flush()
+    assert shared.tolist() == [0, 0x4000, 0x3F80]
+
+
+def test_partial_update_of_a_quantized_tensor_is_refused(mnt, peer):
+    write(mnt / "x.npy", Q8_0)
     with fails(errno.EINVAL), opened(mnt / "x.npy", os.O_RDWR) as fd:
         os.pwrite(fd, bytes(4), 128)
-    assert "bfloat16" in refusal(mnt, "x.npy")
-    assert peer(read, mnt / ".raw/x.npy") == BFLOAT16
+    assert "q8_0" in refusal(mnt, "x.npy")
+    assert peer(read, mnt / ".raw/x.npy") == Q8_0
 
 
 def test_widened_tensor_can_be_mapped_for_update_and_read(mnt):
