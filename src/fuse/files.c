@@ -86,6 +86,9 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
                     struct fuse_file_info *file)
 {
     (void)id;
+    /* Only a read that bypasses the page cache comes with an owner. */
+    if (file->lock_owner == 0)
+        vfs_note_page_read(address_of(file->fh), size);
     struct scratch *scratch = loop_read_scratch(size);
     int rc = !scratch ? -ENOMEM
                       : vfs_read(vfs_of(request), address_of(file->fh), (uint64_t)offset, size,

@@ -13,6 +13,12 @@
 /* A file this small goes into the page cache with its open, since its cost is all round trips. */
 #define SMALL_FILE (64 * KIB)
 
+/*
+ * So many reads of a large file bypass the page cache. Filling it leaves a second copy in memory,
+ * and takes about as long as three later reads save.
+ */
+#define UNCACHED_READS 2
+
 bool request_fits_blank_locked(const struct request *request, const struct content *current)
 {
     const struct node *blank = request->blank;
@@ -201,9 +207,11 @@ static enum caching caching_of(const struct handle *handle)
         return handle_is_write_only(handle) ? CACHE_NEVER : CACHE_UNSAFE;
     if (handle->reader.content->entry.shared)
         return CACHE_UNSAFE;
-    /* Reading a model once must not leave a second copy of it in memory. */
+    /* NumPy makes several small reads for each array, so a log gains from read-ahead. */
     uint64_t size = handle->reader.size;
-    return size <= SMALL_FILE || atomic_load(&node->bytes_read) >= size ? CACHE_KEEP : CACHE_AVOID;
+    if (size / max_u64(handle->reader.content->entry.array_count, 1) <= SMALL_FILE)
+        return CACHE_KEEP;
+    return atomic_load(&node->bytes_read) / size >= UNCACHED_READS ? CACHE_KEEP : CACHE_AVOID;
 }
 
 static void hand_out(struct vfs *vfs, struct handle *handle, struct opened *out_opened)
@@ -215,7 +223,7 @@ static void hand_out(struct vfs *vfs, struct handle *handle, struct opened *out_
     vfs_unlock(vfs);
     *out_opened = (struct opened){
         .handle = handle, .caching = caching_of(handle), .writes = handle->writer, .size = size};
-    out_opened->preload = out_opened->caching == CACHE_KEEP && size > 0 &&
+    out_opened->preload = out_opened->caching == CACHE_KEEP && size > 0 && size <= SMALL_FILE &&
                           atomic_load(&handle->node->bytes_read) == 0;
 }
 

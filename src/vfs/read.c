@@ -70,6 +70,12 @@ int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t siz
     return rc < 0 ? refuse(vfs, handle->node, NULL, rc == -ENOMEM ? rc : -EIO) : 0;
 }
 
+/* A mapping fills the cache in any case, so its bytes count twice towards keeping them there. */
+void vfs_note_page_read(struct handle *handle, size_t size)
+{
+    atomic_fetch_add_explicit(&handle->node->bytes_read, size, memory_order_relaxed);
+}
+
 int vfs_preload(struct handle *handle, void *buffer)
 {
     atomic_fetch_add(&handle->node->bytes_read, handle->reader.size);

@@ -147,6 +147,9 @@ struct scratch {
 int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size,
              struct scratch *scratch, deliver_fn *deliver, void *context);
 
+/* Notes that the kernel is about to read so many bytes into its page cache. */
+void vfs_note_page_read(struct handle *handle, size_t size);
+
 /* Copies the whole file, for an open that asked for `preload`. */
 int vfs_preload(struct handle *handle, void *buffer);
 
