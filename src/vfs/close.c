@@ -136,14 +136,14 @@ static bool has_work(struct vfs *vfs, const struct handle *handle, enum occasion
 {
     const struct edit *edit = handle->edit;
     enum edit_state state = state_of(vfs, edit);
-    if (state == EDIT_CLEAN || !edit_state_has_writers(state))
+    if (state == EDIT_CLEAN || !edit_state_has_writers(state) || edit->draft.size == 0)
         return false;
-    if (state != EDIT_DIRTY && (handle->refusal < 0 || edit->draft.size == edit->draft.saved_size))
-        return false;
-    if (occasion == AT_LAST_RELEASE)
+    if (occasion == AT_LAST_RELEASE && state == EDIT_DIRTY)
         return true;
+    bool wrote = handle->awaits_commit > edit->commits;
     bool may_have_mapped = edit->mapped && !handle_is_write_only(handle);
-    return handle->refusal == 0 && (handle->awaits_commit > edit->commits || may_have_mapped);
+    bool inherits = occasion == AT_LAST_RELEASE && edit->draft.size != edit->draft.saved_size;
+    return handle->refusal == 0 && (wrote || may_have_mapped || inherits);
 }
 
 static int judge_incomplete(struct vfs *vfs, struct handle *handle, enum occasion occasion)
