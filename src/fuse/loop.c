@@ -30,6 +30,12 @@
 /* A transfer of this size takes longer than waking a follower does. */
 #define BULK_SIZE (64 * KIB)
 
+/*
+ * Replies start so far into a page. Some processors copy three times more slowly to a place just
+ * behind the source's, modulo 4096, and malloc() puts large buffers 16 bytes into a page.
+ */
+#define SCRATCH_SKEW (2 * KIB)
+
 /* `request`, `interrupted` and `waits` need loop->lock. */
 struct worker {
     struct worker *next;
@@ -67,7 +73,8 @@ struct loop {
 
 static _Thread_local struct {
     struct loop *led;
-    bool bulk; /* its last request */
+    bool bulk;    /* its last request */
+    char *memory; /* that holds the scratch */
     struct scratch scratch;
     size_t scratch_size;
 } self;
@@ -127,12 +134,14 @@ void loop_step_down(void)
 
 struct scratch *loop_read_scratch(size_t size)
 {
-    if (size > self.scratch_size || !self.scratch.bytes) {
-        free(self.scratch.bytes);
-        self.scratch_size = align_up(size + 1, 4 * KIB);
-        self.scratch = (struct scratch){.bytes = aligned_alloc(4 * KIB, self.scratch_size)};
+    if (size > self.scratch_size || !self.memory) {
+        free(self.memory);
+        size_t total = align_up(SCRATCH_SKEW + size, 4 * KIB);
+        self.memory = aligned_alloc(4 * KIB, total);
+        self.scratch_size = total - SCRATCH_SKEW;
+        self.scratch = (struct scratch){.bytes = self.memory ? self.memory + SCRATCH_SKEW : NULL};
     }
-    return self.scratch.bytes ? &self.scratch : NULL;
+    return self.memory ? &self.scratch : NULL;
 }
 
 void *loop_scratch(size_t size)
@@ -280,7 +289,7 @@ static void *work(void *context)
     }
     pthread_mutex_unlock(&loop->lock);
     free(buffer.mem);
-    free(self.scratch.bytes);
+    free(self.memory);
     return NULL;
 }
 
