@@ -6,6 +6,8 @@
 #include "arena/metadata.h"
 #include "arena/read.h"
 #include "arena/snapshot.h"
+#include "offer/offers.h"
+#include "offer/server.h"
 #include "provider/name.h"
 
 #include <npyfs/transaction.h>
@@ -169,8 +171,12 @@ int arena_open(const char *path, const npyfs_options *options, npyfs_arena **out
         return rc;
     }
     rc = start(arena, options);
+    if (rc == 0)
+        rc = offers_new(&arena->present.provider, arena->folder.fd, options, &arena->offers);
+    if (rc == 0)
+        rc = server_new(arena->offers, &arena->server);
     if (rc < 0) {
-        arena_release(arena);
+        npyfs_arena_close(arena);
         return error_prefix(rc, "%s", path);
     }
     *out_arena = arena;
@@ -221,13 +227,16 @@ int arena_bind(npyfs_arena *arena, const char *value, char **out_stored)
 
 void npyfs_arena_close(npyfs_arena *arena)
 {
-    if (arena)
-        arena_release(arena);
+    if (!arena)
+        return;
+    server_close(arena->server);
+    npyfs_provider_release(arena->offers);
+    arena_release(arena);
 }
 
 npyfs_provider *npyfs_arena_provider(npyfs_arena *arena)
 {
-    return &arena->present.provider;
+    return arena->offers;
 }
 
 /* Puts the tensor, or with NULL removes the name, as a commit of its own. */
@@ -235,7 +244,7 @@ static int commit_one(npyfs_arena *arena, const char *name, npyfs_tensor *tensor
                       uint64_t *out_version)
 {
     npyfs_txn *txn;
-    int rc = npyfs_txn_begin(&arena->present.provider, &txn);
+    int rc = npyfs_txn_begin(arena->offers, &txn);
     if (rc == 0)
         rc = tensor ? npyfs_txn_put_tensor(txn, name, tensor) : npyfs_txn_remove(txn, name);
     if (rc == 0)
@@ -260,7 +269,7 @@ int npyfs_arena_put(npyfs_arena *arena, const char *name, const npyfs_array *arr
 
 int npyfs_arena_get(npyfs_arena *arena, const char *name, npyfs_tensor **out_tensor)
 {
-    return npyfs_provider_load(&arena->present.provider, NULL, name, out_tensor);
+    return npyfs_provider_load(arena->offers, NULL, name, out_tensor);
 }
 
 int npyfs_arena_remove(npyfs_arena *arena, const char *name)
@@ -275,7 +284,7 @@ int npyfs_arena_remove(npyfs_arena *arena, const char *name)
 int npyfs_arena_usage(npyfs_arena *arena, uint64_t *out_used, uint64_t *out_capacity)
 {
     struct usage usage = {0};
-    int rc = arena_usage(&arena->present.provider, &usage);
+    int rc = provider_usage(arena->offers, &usage);
     if (out_used)
         *out_used = usage.used;
     if (out_capacity)

@@ -6,6 +6,7 @@
 #include "arena/schema.h"
 #include "arena/trust.h"
 #include "base/clock.h"
+#include "offer/mailbox.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -293,8 +294,10 @@ static int remove_arena(int folder, const char *resolved)
     if (renameat(folder, FILE_MARKER, folder, FILE_UNFINISHED) < 0 && errno != ENOENT)
         return error_from_errno("cannot rename its file " FILE_MARKER);
     int rc = has_file(folder, FILE_UNFINISHED);
-    if (rc > 0)
+    if (rc > 0) {
+        mailbox_remove_all(folder);
         rc = remove_data_files(folder);
+    }
     if (rc == 0 && unlinkat(folder, FILE_UNFINISHED, 0) < 0 && errno != ENOENT)
         rc = error_from_errno("cannot remove its file " FILE_UNFINISHED);
     if (rc == 0 && rmdir(resolved) < 0)

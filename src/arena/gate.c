@@ -1,7 +1,7 @@
 #include "arena/gate.h"
 
-#include "arena/futex.h"
 #include "base/error.h"
+#include "base/futex.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

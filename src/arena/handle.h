@@ -28,6 +28,10 @@ struct view {
  */
 struct npyfs_arena {
     struct view present;
+    /* What users get: `present` under the offers of jobs, and this handle's own. Until the close.
+     */
+    npyfs_provider *offers;
+    struct server *server;
     bool read_only;
     bool durable; /* commits are synced */
     int timeout_ms;

@@ -217,7 +217,7 @@ int arena_snapshot_list(npyfs_provider *provider, const char *name, entry_fn *vi
 
 int npyfs_arena_snapshot(npyfs_arena *arena, const char *name)
 {
-    return provider_snapshot_make(&arena->present.provider, name);
+    return provider_snapshot_make(arena->offers, name);
 }
 
 int npyfs_arena_snapshot_drop(npyfs_arena *arena, const char *name)

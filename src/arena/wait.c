@@ -1,6 +1,6 @@
 /* Versions, and sleeping until there is a new one. */
-#include "arena/futex.h"
 #include "arena/writer.h"
+#include "base/futex.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,6 +8,8 @@
 /* A writer that dies in the middle of its commit wakes nobody, so only then do waiters look again.
  */
 #define WATCH_NS (20 * NS_PER_MS)
+/* A job begins to offer a name without a commit, and so without waking anyone. */
+#define OFFER_WATCH_NS (250 * NS_PER_MS)
 /* Every sleep has a timeout, since only then does each signal handler end it. */
 #define LONGEST_SLEEP_NS (86400 * NS_PER_S)
 
@@ -21,7 +23,7 @@ int npyfs_arena_version(npyfs_arena *arena, const char *name, uint64_t *out_vers
         return rc;
     }
     struct place place;
-    int rc = provider_find(&arena->present.provider, name, &place);
+    int rc = provider_find(arena->offers, name, &place);
     if (rc == 0 && place.exists)
         *out_version = place.entry.version;
     free(place.path);
@@ -33,6 +35,20 @@ static int64_t deadline_of(int64_t timeout_ms)
     int64_t now = clock_now(CLOCK_MONOTONIC);
     bool never = timeout_ms < 0 || timeout_ms >= (INT64_MAX - now) / NS_PER_MS;
     return never ? INT64_MAX : now + timeout_ms * NS_PER_MS;
+}
+
+/* Returns 1 if no job offers the name. */
+static int wait_for_step(npyfs_arena *arena, const char *name, uint64_t after, int64_t deadline,
+                         uint64_t *version)
+{
+    struct place place;
+    int rc = provider_find(arena->offers, name, &place);
+    if (rc == 0)
+        rc = place.entry.offered
+                 ? provider_await_step(arena->offers, place.path, after, deadline, version)
+                 : 1;
+    free(place.path);
+    return rc;
 }
 
 static int wait_until(npyfs_arena *arena, const char *name, uint64_t after, int64_t deadline,
@@ -48,9 +64,11 @@ static int wait_until(npyfs_arena *arena, const char *name, uint64_t after, int6
         rc = npyfs_arena_version(arena, name, version);
         if (rc < 0 || *version > after)
             return rc;
+        if (name && (rc = wait_for_step(arena, name, after, deadline, version)) <= 0)
+            return rc;
 
         int64_t left = deadline - clock_now(CLOCK_MONOTONIC);
-        int64_t most = writing ? WATCH_NS : LONGEST_SLEEP_NS;
+        int64_t most = writing ? WATCH_NS : name ? OFFER_WATCH_NS : LONGEST_SLEEP_NS;
         if (left <= 0)
             return error_set(ETIMEDOUT, "timed out waiting for %s to pass version %" PRIu64,
                              name ? name : "the arena", after);

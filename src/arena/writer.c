@@ -1,9 +1,9 @@
 #include "arena/writer.h"
 
-#include "arena/futex.h"
 #include "arena/kept_error.h"
 #include "arena/objects.h"
 #include "arena/space.h"
+#include "base/futex.h"
 #include "base/grow.h"
 
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* Several threads and processes on one arena: leases, forks, deadlines and waiting. */
-#include "arena/futex.h"
 #include "arena/read.h"
 #include "arena/record.h"
 #include "arena/space.h"
 #include "arena_kit.h"
+#include "base/futex.h"
 
 #include <signal.h>
 #include <stdio.h>

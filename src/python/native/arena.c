@@ -24,12 +24,13 @@ static int parse_optional_name(PyObject *object, void *out_name)
 static PyObject *arena_open(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *path;
-    unsigned long long capacity, timeout_ms;
+    unsigned long long capacity, timeout_ms, wait_ms = 0;
     npyfs_options options = default_options();
-    if (!PyArg_ParseTuple(args, "yIKK", &path, &options.flags, &capacity, &timeout_ms))
+    if (!PyArg_ParseTuple(args, "yIKK|K", &path, &options.flags, &capacity, &timeout_ms, &wait_ms))
         return NULL;
     options.capacity = capacity;
     options.timeout_ms = timeout_ms;
+    options.wait_ms = wait_ms;
 
     npyfs_arena *arena;
     int rc;
