@@ -38,7 +38,7 @@ static int read_layout(sqlite3_stmt *statement, const struct array_row *row, str
         rc = dtype_parse(spelling ? spelling : "", &dtype);
     if (rc < 0)
         return rc == -EINVAL ? catalog_damaged("%s", npyfs_last_error()) : rc;
-    rc = layout_init(layout, dtype, size / sizeof *shape, shape, row->fortran);
+    rc = layout_init(layout, dtype_in_arena(dtype), size / sizeof *shape, shape, row->fortran);
     if (rc < 0)
         rc = catalog_damaged("%s", npyfs_last_error());
     else if (layout->bytes != row->bytes)

@@ -56,6 +56,7 @@ static int draft_new(npyfs_arena *arena, const struct layout *layout, bool in_he
         return error_no_memory();
     }
     tensor_init(&draft->tensor, &draft_ops, layout);
+    draft->tensor.layout.dtype = dtype_in_arena(layout->dtype);
     draft->tensor.data = data;
     draft->tensor.flags = NPYFS_TENSOR_WRITABLE;
     draft->arena = arena_retain(arena);
