@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from . import _dtypes, _names, _native
-from ._store import MutableStore, Path, Store
+from ._serve import Server
+from ._store import MutableStore, Path, Store, _pass_warnings_on
+from ._time import milliseconds
 from ._tensor import adopt
 
 # A signal that lands on another thread, or just before the sleep, does not interrupt it. Python's
@@ -31,7 +33,8 @@ class Arena(MutableStore):
     """The arena in a folder, or behind a mount point. It is made if missing, unless create=False.
 
     `size` limits its bytes of tensor data. `timeout` is how many seconds a commit waits for
-    another process. With sync=False an arena on a disk skips its per-commit sync.
+    another process, and `wait` how long a read waits for a job that offers a tensor. With
+    sync=False an arena on a disk skips its per-commit sync.
     """
 
     def __init__(
@@ -43,18 +46,20 @@ class Arena(MutableStore):
         size: int | None = None,
         timeout: float | None = None,
         sync: bool = True,
+        wait: float | None = None,
     ) -> None:
         if size is not None and not 1 <= size < 2**63:
             raise ValueError(f"size is {size}; expected a number of bytes above 0")
-        if timeout is not None and not timeout >= 0:
-            raise ValueError(f"timeout is {timeout}; expected 0 seconds or more")
         flags = _native.OPEN_READ_ONLY if readonly else _native.OPEN_CREATE if create else 0
         flags |= 0 if sync else _native.OPEN_NO_SYNC
-        timeout_ms = 0 if timeout is None else max(1, math.ceil(min(timeout, 1e9) * 1000))
+        limits = milliseconds("timeout", timeout), milliseconds("wait", wait)
 
-        handle = _native.arena_open(os.fsencode(path), flags, int(size or 0), timeout_ms)
+        handle = _native.arena_open(os.fsencode(path), flags, int(size or 0), *limits)
         self._arena_handle: _native.ArenaHandle | None = handle
-        self._options: dict[str, Any] = {"readonly": readonly, "timeout": timeout, "sync": sync}
+        self._options: dict[str, Any] = dict(
+            readonly=readonly, timeout=timeout, sync=sync, wait=wait
+        )
+        self._servers: dict[str, Server] = {}
         self.path = os.path.realpath(os.fsdecode(path))
         super().__init__(_native.arena_provider(handle), self.path, self._opener())
 
@@ -68,6 +73,8 @@ class Arena(MutableStore):
         return functools.partial(Arena, self.path, create=False, **(self._options | changes))
 
     def close(self) -> None:
+        while self._servers:
+            self._servers.popitem()[1].close()
         self._arena_handle = None
         super().close()
 
@@ -79,6 +86,24 @@ class Arena(MutableStore):
             if _names.means_missing(error):
                 return False
             raise
+
+    def serve(self, state: object, prefix: str = "") -> None:
+        """A safe point: offers the arrays in `state`, and copies those that readers wait for.
+
+        Dicts, lists and tuples are folders. The state is looked at on the first call, on a request,
+        and otherwise at most once a second. The offers last until close().
+        """
+        server = self._servers.get(prefix) or self._start_server(prefix)
+        server.state = state
+        if server.step() or time.monotonic() >= server.next_look:
+            if server.pid != os.getpid():  # A forked child that serves is a job of its own.
+                server = self._start_server(prefix)
+                server.state = state
+            server.look()
+
+    def _start_server(self, prefix: str) -> Server:
+        self._servers[prefix] = server = Server(self, prefix)
+        return server
 
     def share(self, name: str, shape: _dtypes.Shape, dtype: object) -> NDArray[Any]:
         """Writable arena memory, which viewers see as it changes, and which saves fill in place.
@@ -103,7 +128,8 @@ class Arena(MutableStore):
     ) -> int:
         """Sleeps until version(name) passes `after`, by default its present value, and returns it.
 
-        TimeoutError once `timeout` seconds have gone by.
+        TimeoutError once `timeout` seconds have gone by. An offer changes at each step, and the end
+        of its job is a FileNotFoundError.
         """
         encoded = None if name is None else _names.encode(name)
         after = self.version(name) if after is None else operator.index(after)
@@ -125,8 +151,14 @@ class Arena(MutableStore):
                 raise TimeoutError(f"{what} did not pass version {after} in {timeout} s")
 
     def snapshot(self, name: str) -> None:
-        """Keeps the present state under a name, without copying versioned tensors."""
-        _native.arena_snapshot(self._arena, _names.encode(name))
+        """Keeps the present state under a name, without copying versioned tensors.
+
+        It waits for each job to serve all that it offers.
+        """
+        try:
+            _native.arena_snapshot(self._arena, _names.encode(name))
+        finally:
+            _pass_warnings_on()
 
     def snapshots(self) -> list[str]:
         return _names.decode_all(_native.arena_snapshot_list(self._arena))
