@@ -18,6 +18,7 @@ int command_import(int argc, char **argv);
 int command_ls(int argc, char **argv);
 int command_show(int argc, char **argv);
 int command_status(int argc, char **argv);
+int command_wait(int argc, char **argv);
 int command_mount(int argc, char **argv);
 int command_unmount(int argc, char **argv);
 

@@ -26,6 +26,7 @@ static const struct command {
     {"array", command_array, "Write NPY from a literal such as 2x2xf32=1,2,3,4"},
     {"import", command_import, "Copy tensors into an arena, in one commit"},
     {"export", command_export, "Write tensors as safetensors, npz, IRPA, NPY or a folder"},
+    {"wait", command_wait, "Wait until a tensor changes"},
     {"status", command_status, "List what an overlay has changed"},
     {"check", command_check, "Verify a store or an arena"},
     {"help", command_help, "Tell about a command"},
