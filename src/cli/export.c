@@ -48,8 +48,8 @@ static const struct syntax syntax = {
         "  --append             Add to the arrays that a .npy file holds\n" SOURCE_OPTIONS_HELP "\n"
         "Examples:\n"
         "  npyfs export model.safetensors biases.npz '*.bias'\n"
-        "  npyfs export --model --shard-size 2G mnt edited\n"
-        "  npyfs export model.gguf row.png 'token_embd.weight[42]'\n",
+        "  npyfs export --model --shard-size 2G --dtype bfloat16 model.safetensors small\n"
+        "  npyfs export model.safetensors row.png 'fc.weight[2]'\n",
 };
 
 struct request {
