@@ -74,6 +74,8 @@ struct loop {
 static _Thread_local struct {
     struct loop *led;
     bool bulk;    /* its last request */
+    pid_t client; /* a thread that was lately found to be none of ours */
+    int64_t client_checked_ns;
     char *memory; /* that holds the scratch */
     struct scratch scratch;
     size_t scratch_size;
@@ -195,6 +197,19 @@ static bool is_bulk(const struct fuse_in_header *header)
     return header->len >= BULK_SIZE;
 }
 
+/* A client sends requests in bursts, and its thread id cannot pass to one of ours so quickly. */
+static bool is_own_thread(const struct loop *loop, pid_t thread)
+{
+    int64_t now = clock_now(CLOCK_MONOTONIC);
+    if (thread == self.client && now - self.client_checked_ns < NS_PER_MS)
+        return false;
+    if (process_has(loop->process, thread))
+        return true;
+    self.client = thread;
+    self.client_checked_ns = now;
+    return false;
+}
+
 /*
  * The mount may hide a source, or lie in a source's folder. Looking at that source then leads back
  * here, and an answer would need the very lock that the asker holds.
@@ -202,7 +217,7 @@ static bool is_bulk(const struct fuse_in_header *header)
 static bool turn_away_own(const struct loop *loop, const struct fuse_in_header *header)
 {
     if (header->opcode == FUSE_INIT || header->opcode == FUSE_FORGET || header->pid == 0 ||
-        !process_has(loop->process, (pid_t)header->pid))
+        !is_own_thread(loop, (pid_t)header->pid))
         return false;
     struct fuse_out_header reply = {
         .len = sizeof reply, .error = -ENOENT, .unique = header->unique};

@@ -149,7 +149,7 @@ static bool has_work(struct vfs *vfs, const struct handle *handle, enum occasion
 static int judge_incomplete(struct vfs *vfs, struct handle *handle, enum occasion occasion)
 {
     struct edit *edit = handle->edit;
-    bool others_fault = edit->extender && edit->extender != handle;
+    bool others_fault = edit_is_extended_by_other(edit, handle);
     if (occasion == AT_LAST_RELEASE ||
         (occasion == AT_OPENERS_CLOSE && handle_is_write_only(handle) && !others_fault))
         return edit_report(vfs, edit, -EINVAL);
@@ -163,8 +163,10 @@ static int judge_draft(struct vfs *vfs, struct handle *handle, enum occasion occ
     if (!has_work(vfs, handle, occasion))
         return handle->refusal;
     /* An appender is never told that its arrays are saved while another writer can spoil them. */
-    bool appended = handle->flags & O_APPEND && edit->changed_by != handle->process;
-    int rc = appended ? tail_clear_way(vfs, handle) : draft_check(&edit->draft);
+    bool others_wrote =
+        edit->changed_by != handle->process || edit_is_extended_by_other(edit, handle);
+    int rc = handle->flags & O_APPEND && others_wrote ? tail_clear_way(vfs, handle)
+                                                      : draft_check(&edit->draft);
     if (rc == -EBUSY)
         return occasion == AT_CLOSE ? 0 : edit_report(vfs, edit, rc);
     if (rc == -EINVAL)

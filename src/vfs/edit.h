@@ -67,6 +67,12 @@ static inline void edit_step_locked(struct edit *edit, enum edit_event event)
     edit->state = edit_state_after(edit->state, event);
 }
 
+/* Whether the draft's last bytes came from another handle. It needs edit->lock. */
+static inline bool edit_is_extended_by_other(const struct edit *edit, const struct handle *handle)
+{
+    return edit->extender && edit->extender != handle;
+}
+
 /* edit.c: holding and finding edits. */
 
 /* Takes vfs->lock for one step. */

@@ -10,15 +10,12 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-int mark_set(struct vfs *vfs, pid_t thread, struct node *asked, int flags, struct handle *parked)
+int mark_set(struct vfs *vfs, pid_t thread, struct node *asked, int flags)
 {
     struct mark *mark = malloc(sizeof *mark);
-    if (!mark) {
-        handle_abandon(vfs, parked);
+    if (!mark)
         return error_no_memory();
-    }
-    *mark = (struct mark){
-        .thread = thread, .flags = flags, .made_ns = clock_now(CLOCK_MONOTONIC), .parked = parked};
+    *mark = (struct mark){.thread = thread, .flags = flags, .made_ns = clock_now(CLOCK_MONOTONIC)};
     vfs_lock(vfs);
     mark->asked = node_retain(asked);
     LIST_INSERT_HEAD(&vfs->marks, mark, link);
@@ -43,15 +40,18 @@ bool mark_note_lookup(struct vfs *vfs, pid_t thread, const struct node *parent, 
     return marked;
 }
 
+/* A first attempt at a version must not take the mark that another unknown thread left there. */
+static bool fits_unknown_thread(const struct mark *mark, const struct node *node, int flags)
+{
+    return node && mark->flags == flags && (mark->asked != node || node->edit) &&
+           node_has_name(mark->asked, node->parent, node->leaf->text);
+}
+
 static struct mark *find_locked(struct vfs *vfs, pid_t thread, const struct node *node, int flags)
 {
-    for (struct mark *mark = LIST_FIRST(&vfs->marks); mark; mark = LIST_NEXT(mark, link)) {
-        if (mark->thread != thread)
-            continue;
-        if (thread != 0 || (node && mark->flags == flags &&
-                            node_has_name(mark->asked, node->parent, node->leaf->text)))
+    for (struct mark *mark = LIST_FIRST(&vfs->marks); mark; mark = LIST_NEXT(mark, link))
+        if (mark->thread == thread && (thread != 0 || fits_unknown_thread(mark, node, flags)))
             return mark;
-    }
     return NULL;
 }
 

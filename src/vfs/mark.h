@@ -29,8 +29,8 @@ struct mark {
     struct handle *parked; /* may be NULL */
 };
 
-/* Takes over `parked`, which may be NULL. Returns -ESTALE, unless there is no memory. */
-int mark_set(struct vfs *vfs, pid_t thread, struct node *asked, int flags, struct handle *parked);
+/* Returns -ESTALE, unless there is no memory. */
+int mark_set(struct vfs *vfs, pid_t thread, struct node *asked, int flags);
 
 /* Notes a lookup. Returns whether the thread is marked, and if so with which flags. */
 bool mark_note_lookup(struct vfs *vfs, pid_t thread, const struct node *parent, const char *leaf,

@@ -168,14 +168,15 @@ static int open_unprepared(struct vfs *vfs, const struct caller *caller, struct 
     if (nameless && open_node(vfs, caller, node, flags, out_handle) == 0)
         return 0;
     if (flags & O_TRUNC && !blank)
-        return mark_set(vfs, caller->thread, node, flags, NULL);
+        return mark_set(vfs, caller->thread, node, flags);
 
     int rc = open_name_of(vfs, caller, node, flags, out_handle);
     if (rc == -ENOENT && !name_cached && open_node(vfs, caller, node, flags, out_handle) == 0)
         return 0;
     if (rc < 0 || (*out_handle)->node == node)
         return rc;
-    return mark_set(vfs, caller->thread, node, flags, *out_handle);
+    handle_abandon(vfs, *out_handle);
+    return mark_set(vfs, caller->thread, node, flags);
 }
 
 static int open_asked(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,

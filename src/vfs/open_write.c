@@ -139,6 +139,20 @@ static int join_locked(struct vfs *vfs, const struct request *request,
     return rc < 0 ? rc : JOINED;
 }
 
+/* A save needs only the entry of the file that it replaces, unless it is to fill its memory. */
+static int look_at(const struct site *site, int flags, struct content **out_content)
+{
+    if (flags & O_TRUNC) {
+        struct entry entry;
+        int rc = provider_stat(site->provider, site->path.data, &entry);
+        if (rc < 0)
+            return rc;
+        if (!entry.shared && !entry.folder)
+            return content_new(&entry, NULL, out_content);
+    }
+    return provider_peek(site->provider, site->path.data, out_content);
+}
+
 /* Needs vfs->names. `served` is what a job has given for the name, if it offers that. */
 static int open_once(struct vfs *vfs, const struct request *request, bool joins,
                      struct content *served, struct handle *handle)
@@ -147,7 +161,7 @@ static int open_once(struct vfs *vfs, const struct request *request, bool joins,
     struct content *found = NULL;
     int rc = site_init_writable(&site, vfs, request->parent, request->leaf);
     if (rc == 0) {
-        rc = provider_peek(site.provider, site.path.data, &found);
+        rc = look_at(&site, request->flags, &found);
         rc = rc == -ENOENT ? 0 : rc;
     }
     struct content *current = found;

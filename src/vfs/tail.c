@@ -6,6 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+static bool ends_with_other_append(const struct edit *edit, const struct handle *handle)
+{
+    return edit_is_extended_by_other(edit, handle) && edit->extender->flags & O_APPEND;
+}
+
 bool tail_wants(struct handle *handle, const void *bytes, size_t size)
 {
     struct edit *edit = handle->edit;
@@ -13,7 +18,7 @@ bool tail_wants(struct handle *handle, const void *bytes, size_t size)
         return handle->tail;
     /* A process may finish, by appending, the array that it began in another way. */
     if (draft_check(&edit->draft) < 0)
-        return edit->changed_by != handle->process;
+        return edit->changed_by != handle->process || ends_with_other_append(edit, handle);
     /* Behind an array, other bytes may be data that a rewritten header is about to claim. */
     return edit->draft.size == 0 || memcmp(bytes, NPY_MAGIC, min_u64(size, NPY_MAGIC_SIZE)) == 0;
 }
@@ -79,7 +84,7 @@ int tail_clear_way(struct vfs *vfs, struct handle *handle)
 {
     struct edit *edit = handle->edit;
     /* One appender's stray bytes must not keep the others out. */
-    if (edit->extender && edit->extender != handle && edit->extender->flags & O_APPEND)
+    if (ends_with_other_append(edit, handle))
         edit_take_back(vfs, edit);
     int rc = draft_check(&edit->draft);
     if (rc != -EINVAL)

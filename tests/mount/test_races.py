@@ -43,17 +43,18 @@ def keep_losing_races(slot, root, flags):
     for _ in Board.count(slot):
         with contextlib.suppress(FileNotFoundError):
             write(root / "a/x.npy", npy(A), flags)
-        assert os.stat(root / "other.npy").st_size == len(npy(B))
+        with contextlib.suppress(FileNotFoundError):
+            assert os.stat(root / "a/other.npy").st_size == len(npy(B))
 
 
 @pytest.mark.parametrize("flags", [REPLACE, os.O_RDWR], ids=["save", "update"])
 def test_stat_is_right_after_a_save_lost_its_folder(mnt, spawn, flags):
     os.mkdir(mnt / "a")
     np.save(mnt / "a/x.npy", A)
-    np.save(mnt / "other.npy", B)
+    np.save(mnt / "a/other.npy", B)
     jobs = [(keep_moving, mnt / "a", mnt / "b"), *[(keep_losing_races, mnt.path, flags)] * 3]
     run_together(spawn, jobs, 5000 if SOAK else 150)
-    assert read(mnt / "other.npy") == npy(B)
+    assert read(mnt / "a/other.npy") == npy(B)
 
 
 def keep_exchanging(slot, one, other):
@@ -82,7 +83,7 @@ def test_open_folder_keeps_its_files_while_it_is_exchanged(mount, tmp_path, spaw
             write(mnt / name / f"{name}.npy", data)
             folder = cleanup.enter_context(opened(mnt / name))
             jobs.append((keep_reading_at, folder, f"{name}.npy", data))
-        run_together(spawn, jobs, 2000 if SOAK else 60)
+        run_together(spawn, jobs, 2000 if SOAK else 200)
 
 
 def test_finished_save_is_not_failed_by_an_update_that_joined_it(mnt, spawn):
@@ -173,6 +174,16 @@ def test_failed_appender_costs_the_others_nothing(mnt, old, spawn, stray, killed
             bad(os.close, theirs)
     assert refusal(mnt, "x.npy")
     assert read(path) == old + npy(A, C)
+
+
+@pytest.mark.parametrize("stray_first", [False, True])
+def test_stray_bytes_cost_no_row_of_their_own_process(mnt, old, stray_first):
+    path = mnt / "x.npy"
+    with fails(errno.EINVAL), opened(path, APPEND) as bad, opened(path, APPEND) as good:
+        writes = [(good, npy(A)), (bad, b"no array at all")]
+        for fd, data in reversed(writes) if stray_first else writes:
+            write_all(fd, data)
+    assert read(path) == old + npy(A)
 
 
 def test_append_behind_an_unfinished_update_is_refused_aloud(mnt, old, peer):

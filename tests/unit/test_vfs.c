@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/util.h"
+#include "vfs/edit_state.h"
 #include "vfs/ranges.h"
 #include "vfs/vfs.h"
 
@@ -208,6 +209,97 @@ START_TEST(a_folder_that_comes_back_during_the_second_attempt_fails_no_open)
     assert_ok(vfs_lookup(vfs, &other, root, "a", &folder));
     assert_ok(vfs_lookup(vfs, &other, folder.node, "x.npy", &info));
     assert_ok(vfs_open(vfs, &other, info.node, O_WRONLY | O_TRUNC, &opened));
+}
+END_TEST
+
+/* Leaves `other` marked, as if its second attempt had failed on the way to x.npy. */
+static void lose_a_race(int flags)
+{
+    struct node_info info;
+    struct opened opened;
+    save("x.npy", 1, 1);
+    assert_ok(vfs_lookup(vfs, &me, vfs_root(vfs), "x.npy", &info));
+    assert_ok(vfs_lookup(vfs, &other, vfs_root(vfs), "x.npy", &info));
+    save("x.npy", 2, 2);
+    ck_assert_int_eq(vfs_open(vfs, &other, info.node, flags, &opened), -ESTALE);
+}
+
+static const int kinds_of_open[] = {O_RDONLY, O_RDWR, O_WRONLY | O_APPEND, O_WRONLY | O_TRUNC};
+
+START_TEST(a_mark_that_is_left_over_misleads_no_later_call)
+{
+    struct node_info info;
+    save("y.npy", 300, 3);
+    lose_a_race(kinds_of_open[_i]);
+    for (int64_t count = 3; count < 40; count++) {
+        assert_ok(vfs_lookup(vfs, &other, vfs_root(vfs), "y.npy", &info));
+        ck_assert_int_eq(info.status.st_size, 128 + 300);
+        ck_assert_int_eq(vfs_lookup(vfs, &other, vfs_root(vfs), "z.npy", &info), -ENOENT);
+        save("x.npy", count, 4);
+        assert_ok(vfs_lookup(vfs, &other, vfs_root(vfs), "x.npy", &info));
+        ck_assert_int_eq(info.status.st_size, 128 + count);
+    }
+    save("x.npy", 5, 5);
+    assert_holds(&other, "x.npy", npy(5, 5, 5));
+    assert_holds(&other, "y.npy", npy(300, 300, 3));
+    ck_assert(!vfs_tidy(vfs));
+}
+END_TEST
+
+START_TEST(a_second_attempt_outlasts_any_number_of_lookups_and_commits)
+{
+    struct node_info info;
+    struct opened opened;
+    lose_a_race(kinds_of_open[_i]);
+    for (int i = 0; i < 100; i++) {
+        assert_ok(vfs_lookup(vfs, &other, vfs_root(vfs), "x.npy", &info));
+        save("x.npy", i, 3);
+    }
+    assert_ok(vfs_open(vfs, &other, info.node, kinds_of_open[_i], &opened));
+}
+END_TEST
+
+START_TEST(a_save_leaves_alone_a_node_that_another_thread_has_looked_up)
+{
+    struct node_info seen;
+    save("x.npy", 100, 1);
+    assert_ok(vfs_lookup(vfs, &other, vfs_root(vfs), "x.npy", &seen));
+    open_file(&me, "x.npy", O_WRONLY | O_TRUNC);
+    vfs_getattr(vfs, seen.node, &seen);
+    ck_assert_int_eq(seen.status.st_size, 128 + 100);
+}
+END_TEST
+
+START_TEST(threads_with_no_id_get_their_second_attempts)
+{
+    struct caller unknown = {0, getuid(), getgid()};
+    struct node_info first, second;
+    struct opened opened;
+    save("x.npy", 1, 1);
+    assert_ok(vfs_lookup(vfs, &unknown, vfs_root(vfs), "x.npy", &first));
+    save("x.npy", 2, 2);
+    int flags[] = {O_RDONLY, O_WRONLY | O_TRUNC, O_RDONLY, O_WRONLY | O_TRUNC};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        ck_assert_int_eq(vfs_open(vfs, &unknown, first.node, flags[i], &opened), -ESTALE);
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        assert_ok(vfs_lookup(vfs, &unknown, vfs_root(vfs), "x.npy", &second));
+        save("x.npy", 10 + (int64_t)i, 3);
+        assert_ok(vfs_open(vfs, &unknown, second.node, flags[i], &opened));
+        ck_assert_uint_eq(opened.size, flags[i] & O_TRUNC ? 0 : 138 + i);
+    }
+    ck_assert(!vfs_tidy(vfs));
+}
+END_TEST
+
+/* An edit that kept a state with writers after the last had left would take its name for good. */
+START_TEST(every_state_of_a_draft_can_end_and_none_comes_back)
+{
+    for (enum edit_state state = EDIT_CLEAN; state < EDIT_STATE_LIMIT; state++) {
+        ck_assert_int_ge(edit_state_after(state, EVENT_END), EDIT_DONE);
+        for (enum edit_event event = 0; state >= EDIT_DONE && event < EDIT_EVENT_LIMIT; event++)
+            ck_assert_int_eq(edit_state_after(state, event), state);
+        ck_assert(!edit_state_has_writers(edit_state_after(state, EVENT_SUSPEND)));
+    }
 }
 END_TEST
 
@@ -471,6 +563,13 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, renames_between_lookups_and_opens_fail_no_open);
     tcase_add_test(tests, a_slow_second_attempt_still_saves_over_its_own_new_name);
     tcase_add_test(tests, a_folder_that_comes_back_during_the_second_attempt_fails_no_open);
+    tcase_add_loop_test(tests, a_mark_that_is_left_over_misleads_no_later_call, 0,
+                        COUNT_OF(kinds_of_open));
+    tcase_add_loop_test(tests, a_second_attempt_outlasts_any_number_of_lookups_and_commits, 0,
+                        COUNT_OF(kinds_of_open));
+    tcase_add_test(tests, a_save_leaves_alone_a_node_that_another_thread_has_looked_up);
+    tcase_add_test(tests, threads_with_no_id_get_their_second_attempts);
+    tcase_add_test(tests, every_state_of_a_draft_can_end_and_none_comes_back);
     tcase_add_test(tests, a_refusal_sticks_and_keeps_the_tensor);
     tcase_add_test(tests, a_cut_off_stream_fails_only_its_opener_and_does_not_stick);
     tcase_add_test(tests, a_bare_header_waits_and_its_gaps_become_zeros);
