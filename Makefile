@@ -22,7 +22,7 @@ FUSE_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags fuse3))
 FUSE_LIBS = $(shell $(PKG_CONFIG) --libs fuse3)
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard $(1:%=src/%/*.c) $(1:%=src/%/*/*.c))))
-LIB_OBJECTS := $(call objects,base tensor npy stats text provider index arena offer compose stores source diff)
+LIB_OBJECTS := $(call objects,base tensor npy stats text provider index offer arena compose stores source diff)
 CORE_OBJECTS := $(LIB_OBJECTS) $(call objects,picture export view vfs)
 # WITHOUT_FUSE=1 builds a program that has every command but the mount.
 ifdef WITHOUT_FUSE

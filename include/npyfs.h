@@ -7,6 +7,7 @@
 #include <npyfs/dlpack.h>
 #include <npyfs/memref.h>
 #include <npyfs/npy.h>
+#include <npyfs/offer.h>
 #include <npyfs/provider.h>
 #include <npyfs/stats.h>
 #include <npyfs/tensor.h>

@@ -37,6 +37,15 @@ PyObject *result_number(int rc, uint64_t number)
     return rc < 0 ? result_error(rc) : PyLong_FromUnsignedLongLong(number);
 }
 
+void release_object(void *object)
+{
+    if (!Py_IsInitialized())
+        return;
+    PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF((PyObject *)object);
+    PyGILState_Release(state);
+}
+
 int parse_address(PyObject *object, void *out_address)
 {
     *(void **)out_address = PyLong_AsVoidPtr(object);

@@ -36,6 +36,9 @@ PyObject *result_number(int rc, uint64_t number);
 PyObject *result_tensor(int rc, npyfs_tensor *tensor);
 PyObject *result_provider(int rc, npyfs_provider *provider);
 
+/* Drops a reference from any thread, with or without the GIL, even after the interpreter ended. */
+void release_object(void *object);
+
 struct axes {
     size_t count;
     int64_t values[NPYFS_MAX_RANK];
