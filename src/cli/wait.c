@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-int command_wait(int argc, char **argv);
-
 /* A source of any kind is looked at this often. A job's steps wake the wait at once. */
 #define LOOK_NS (10 * NS_PER_MS)
 

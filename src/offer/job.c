@@ -231,11 +231,11 @@ int job_list(struct job *job, struct manifest *list)
     if (rc < 0)
         return error_prefix(rc, "cannot list the offers");
 
+    retry_removal(job);
     lock_take(&job->lock);
     struct manifest *earlier = job->list;
     job->list = manifest_retain(list);
     lock_drop(&job->lock);
-    retry_removal(job);
     remove_replaced(job, earlier, version);
     manifest_release(earlier);
     return 0;

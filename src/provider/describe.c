@@ -28,6 +28,11 @@ int outline_new(const struct layout *layout, npyfs_tensor **out_tensor)
     return 0;
 }
 
+bool is_outline(const npyfs_tensor *tensor)
+{
+    return tensor->ops == &outline_ops;
+}
+
 struct description {
     npyfs_provider *provider;
     layout_fn *visit;

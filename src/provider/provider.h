@@ -85,6 +85,7 @@ int content_new(const struct entry *entry, npyfs_tensor *tensor, struct content 
 void entry_measure(struct entry *entry, const npyfs_tensor *tensor);
 /* A tensor that has a type and a shape, but whose values are -ENODATA. */
 int outline_new(const struct layout *layout, npyfs_tensor **out_tensor);
+bool is_outline(const npyfs_tensor *tensor);
 struct content *content_retain(struct content *content);
 void content_release(struct content *content);
 

@@ -35,6 +35,8 @@ static int answer_now(void *callback, uint64_t request)
 
 static void release_callback(void *callback)
 {
+    if (!Py_IsInitialized())
+        return;
     PyGILState_STATE state = PyGILState_Ensure();
     Py_DECREF((PyObject *)callback);
     PyGILState_Release(state);
