@@ -186,3 +186,62 @@ def test_the_table_leads_to_a_bad_layer(cli, tmp_path):
     for names, first in (("stem h.2 h.10 head", "stem"), ("h.2.a h.1.b h.10.a", "h.1.b")):
         save_safetensors(store, dict.fromkeys(names.split(), bad))
         assert cli("show", store).stdout.endswith(f"such as {first}\n")
+
+
+@pytest.mark.parametrize(("origin", "dtype"), [(2**23, "f4"), (2**52, "f8"), (2**62, "i8")])
+def test_the_spread_of_many_values_far_from_zero(show, origin, dtype):
+    steps = np.random.default_rng(0).integers(0, 4, 700_001)
+    shown = show((origin + steps).astype(dtype))
+    assert shown["std"] == pytest.approx(steps.std(), rel=1e-12)
+    assert shown["mean"] == pytest.approx(origin + steps.mean(), rel=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("figure", "order"),
+    [
+        ("min", "wide bad high text"),
+        ("max", "high wide bad text"),
+        ("mean", "high bad wide text"),
+        ("STD", "wide high bad text"),
+        ("nan", "bad high wide text"),
+        ("shape", "bad high wide text"),
+        ("name", "bad high text wide"),
+    ],
+)
+def test_sorting(cli, tmp_path, figure, order):
+    tensors = {"text": ["a"], "high": [8, 9], "wide": [-5.0, 5.0], "bad": [1, np.nan, 1]}
+    np.savez(tmp_path / "m.npz", **tensors)
+    lines = cli("show", "--sort", figure, tmp_path / "m.npz").stdout.splitlines()
+    assert [line.split("\t")[0] for line in lines[1:-1]] == order.split()
+    assert lines[-1].endswith(": bad")
+    output = cli("show", "--json", "--sort", figure, tmp_path / "m.npz").stdout
+    assert [each["name"] for each in json.loads(output)["tensors"]] == order.split()
+
+
+@pytest.mark.parametrize("args", [[], ["--json"], ["--sort", "std"], ["inf"]])
+def test_failing_on_nan(cli, tmp_path, args):
+    store = save_safetensors(tmp_path / "m", {"inf": np.array([np.inf]), "sound": np.ones(2)})
+    done = cli("show", "--fail-on-nan", store, *args, check=False)
+    assert (done.returncode, done.stdout) == (1, cli("show", store, *args).stdout)
+    cli("show", "--fail-on-nan", store, "sound")
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        ({"module": "h.3", "tensor": "run/b"}, ", module h.3, tensor run/b"),
+        ({"module": None, "tensor": None, "note": "no replay\x1b"}, "; no replay\\x1b"),
+        ({"module": ""}, ", module (the model)"),
+    ],
+)
+def test_the_first_nan_that_a_job_recorded(cli, arena, tmp_path, record, words):
+    arena.update({"run/a": np.array(np.nan), "run/b": np.array(np.nan)})
+    arena.set_metadata(
+        {"run/first_nan": {"step": 420, "phase": "forward", **record}, "first_nan": 1}
+    )
+    cli("export", arena.path, tmp_path / "scene.safetensors")
+    for source in (arena.path, tmp_path / "scene.safetensors"):
+        assert cli("show", source).stdout.splitlines()[-2:] == [
+            "NaN or Inf in 2 of 2 tensors",
+            f"first NaN or Inf: step 420, phase forward{words}",
+        ]

@@ -9,13 +9,18 @@ from cli_support import refused, small_model
 
 from support import PROGRAM, ROOT
 
-COMMANDS = ["ls", "show", "array", "import", "export", "check"]
+COMMANDS = ["ls", "show", "diff", "array", "import", "export", "check"]
 
 
 def test_overview_and_version(cli):
     overview = cli("--help").stdout
     assert overview == cli("-h").stdout
-    assert re.findall(r"^  ([a-z]+)  +[A-Z]", overview, re.M) == ["mount", "unmount", *COMMANDS]
+    commands = re.findall(r"^  ([a-z]+)  +[A-Z]", overview, re.M)
+    assert {"mount", "unmount", "help", *COMMANDS} <= set(commands)
+    assert cli("help").stdout == overview
+    for command in set(commands) - {"help"}:
+        usage = cli("help", command).stdout
+        assert usage == cli(command, "--help").stdout and usage.startswith("Usage: npyfs ")
     version = re.search(r'NPYFS_VERSION "(.*)"', (ROOT / "include/npyfs/base.h").read_text())[1]
     assert cli("-V").stdout == cli("--version").stdout == f"npyfs {version}\n"
 
@@ -44,10 +49,26 @@ def test_the_examples_in_help_work(cli, command, tmp_path):
         (["check", "--json", "a"], "no option --json"),
         (["show", "-x", "a"], "no option -x"),
         (["export", "--append", "a", "b.npz"], "--append needs a .npy file"),
-        (["export", "a", "b.gguf"], "cannot write .gguf"),
+        (["export", "a", "b.pt"], "cannot write .pt"),
         (["export", "a", ""], "empty path"),
         (["exprot", "a", "b"], "did you mean 'export'?"),
         (["umount", "a"], "did you mean 'unmount'?"),
+        (["dif", "a", "b"], "did you mean 'diff'?"),
+        (["compare", "a", "b"], "did you mean 'diff'?"),
+        (["help", "shwo"], "did you mean 'show'?"),
+        (["help", "frobnicate"], "is no command"),
+        (["show", "a", "--sort"], "--sort needs FIGURE"),
+        (["show", "--sort=size", "a"], "expected name, dtype, shape, min"),
+        (["show", "--srot=std", "a"], "did you mean --sort?"),
+        (["show", "--json=1", "a"], "--json takes no value"),
+        (["show", "--wait", "soon", "a"], "--wait needs a number"),
+        (["diff", "a"], "diff needs B"),
+        (["diff", "--rtol", "-1", "a", "b"], "--rtol needs a number that is not negative"),
+        (["diff", "--atol", "nan", "a", "b"], "--atol needs a number"),
+        (["diff", "--rename", "x", "a", "b"], "expected REGEX=TEXT"),
+        (["diff", "--rename", "(=x", "a", "b"], "--rename '(=x'"),
+        (["diff", "--rename", r"x=\1", "a", "b"], "no group 1"),
+        (["diff", "--rename", "x=\\", "a", "b"], "a backslash in TEXT"),
         (["sl", "a"], "did you mean 'ls'?"),
         (["list", "a"], "did you mean 'ls'?"),
     ],
