@@ -84,6 +84,11 @@ size_t index_count(const struct index *index)
     return index->count;
 }
 
+const struct parts *index_parts(const struct index *index)
+{
+    return index->parts;
+}
+
 bool index_has_read(const struct index *index, const char *path)
 {
     return watch_find(&index->watches, path) || parts_include(index->parts, path);
@@ -247,6 +252,36 @@ int index_has(struct index *index, const char *name, size_t name_size)
     if (rc == 0)
         rc = name_to_path(index->name.data, &index->path);
     return rc < 0 ? rc : tree_value(&index->paths, index->path.data) != 0;
+}
+
+int index_add_numbered(struct index *index, const struct index_item *item, struct text *name,
+                       uint64_t *clashes)
+{
+    size_t size = name->size;
+    int rc;
+    while ((rc = index_has(index, name->data, name->size)) > 0) {
+        text_truncate(name, size);
+        text_add_format(name, "~%" PRIu64, ++*clashes);
+        if ((rc = text_status(name)) < 0)
+            return rc;
+    }
+    struct index_item named = *item;
+    named.name = name->data;
+    named.name_size = name->size;
+    rc = rc < 0 ? error_prefix(rc, "tensor %s", name->data) : index_add(index, &named);
+    text_truncate(name, size);
+    return rc;
+}
+
+int index_item_open(const struct index_item *item, npyfs_tensor **out_tensor)
+{
+    return item->open ? item->open(item, out_tensor)
+                      : tensor_from_input(item->layout, item->input, item->offset, out_tensor);
+}
+
+uint64_t *index_overdraft(struct index *index)
+{
+    return &index->overdraft;
 }
 
 void index_skip(struct index *index, const char *name, size_t name_size, const char *format, ...)

@@ -96,6 +96,19 @@ struct index_item {
  */
 int index_add(struct index *index, const struct index_item *item);
 
+/*
+ * The same under `name`, with a suffix such as "~1" where that is taken. `*clashes` is the latest
+ * number that was used. It leaves the name as it was.
+ */
+int index_add_numbered(struct index *index, const struct index_item *item, struct text *name,
+                       uint64_t *clashes);
+
+/* Makes the tensor of an item, whether or not it is in an index. */
+int index_item_open(const struct index_item *item, npyfs_tensor **out_tensor);
+
+/* A count for formats, from 0: the work that they did on the store beyond its files' sizes. */
+uint64_t *index_overdraft(struct index *index);
+
 size_t index_count(const struct index *index);
 
 /* Returns 1 if a tensor of that name has been added, else 0; or an error. */
@@ -122,6 +135,9 @@ int index_watch_path(struct index *index, const char *path);
 
 /* Opens and watches a file, or shares the one that is open. A path that fails is watched too. */
 int index_open_file(struct index *index, const char *path, struct input **out_input);
+
+/* Those files so far, borrowed; NULL before the first. */
+const struct parts *index_parts(const struct index *index);
 
 /* Whether a path has been opened or watched, also as a part. */
 bool index_has_read(const struct index *index, const char *path);

@@ -56,6 +56,7 @@ struct index {
     /* For filling only. */
     enum edition edition;
     bool renamed;
+    uint64_t overdraft;
     const char *scope;
     struct text name, path;
     void (*warn)(void *context, const char *message);

@@ -76,8 +76,7 @@ static int open_tensor(const struct index *index, const struct record *record,
     };
     int rc = record->watch ? watch_open(record->watch, &item.input) : 0;
     if (rc == 0)
-        rc = item.open ? item.open(&item, out_tensor)
-                       : tensor_from_input(&layout, item.input, item.offset, out_tensor);
+        rc = index_item_open(&item, out_tensor);
     input_release(item.input);
     if (rc == 0) {
         (*out_tensor)->version = index->version;

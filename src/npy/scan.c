@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* One read of this much brings the whole header, unless its type is a long record. */
 #define HEAD_SIZE 512
@@ -47,15 +48,16 @@ int npy_scan(npy_read_fn *read, void *context, uint64_t offset, uint64_t end,
     return rc;
 }
 
-static int read_input(void *input, uint64_t offset, void *buffer, size_t size)
+bool npy_scan_objects(npy_read_fn *read, void *context, uint64_t offset, uint64_t end,
+                      size_t *out_header_size)
 {
-    return input_read(input, offset, buffer, size);
-}
-
-int npy_scan_input(const struct input *input, uint64_t offset, uint64_t end,
-                   struct layout *out_layout, size_t *out_header_size)
-{
-    return npy_scan(read_input, (void *)input, offset, end, out_layout, out_header_size);
+    /* Only NumPy writes pickles, so only its spelling occurs. */
+    static const char start[] = "{'descr': '|O";
+    char head[NPY_PREFIX_SIZE + sizeof start];
+    return range_fits(offset, sizeof head, end) && read(context, offset, head, sizeof head) == 0 &&
+           memcmp(head, NPY_MAGIC, NPY_MAGIC_SIZE) == 0 &&
+           npy_header_measure(head, sizeof head, out_header_size) == 0 &&
+           memcmp(head + npy_prefix_size((uint8_t)head[NPY_MAGIC_SIZE]), start, strlen(start)) == 0;
 }
 
 int npy_header_cut_short(uint64_t found)

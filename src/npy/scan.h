@@ -17,9 +17,9 @@ typedef int npy_read_fn(void *context, uint64_t offset, void *buffer, size_t siz
 int npy_scan(npy_read_fn *read, void *context, uint64_t offset, uint64_t end,
              struct layout *out_layout, size_t *out_header_size);
 
-/* The same in a file. */
-int npy_scan_input(const struct input *input, uint64_t offset, uint64_t end,
-                   struct layout *out_layout, size_t *out_header_size);
+/* Whether the header there is NumPy's for an array of objects, which a pickle follows. */
+bool npy_scan_objects(npy_read_fn *read, void *context, uint64_t offset, uint64_t end,
+                      size_t *out_header_size);
 
 /* Reads the next header alone. Returns 1, or 0 at the end of the stream. */
 int npy_scan_stream(FILE *stream, struct layout *out_layout);

@@ -2,21 +2,33 @@
 
 #include "base/util.h"
 #include "npy/describe.h"
+#include "source/scan.h"
+#include "stores/distributed/ranks.h"
 #include "stores/format.h"
+#include "stores/text.h"
 
 #include <string.h>
 
-/* A safetensors header may have a length that spells a zip signature, so its probe comes first. */
-static const struct format *const formats[] = {
-    &format_npy, &format_gguf,         &format_irpa,       &format_safetensors,
-    &format_zip, &format_torch_legacy, &format_shard_list,
+/*
+ * The first probe that matches counts. A safetensors header may have a length that spells a zip
+ * signature, and checkpoints and manifests are pickles too.
+ */
+static const struct format *const common_formats[] = {
+    &format_npy,         &format_gguf,       &format_irpa,
+    &format_safetensors, &format_zip,        &format_torch_legacy,
+    &format_torch_tar,   &format_shard_list, NULL,
 };
 
-/* How many of them, from the start, are those of the first release. */
-#define COMMON_FORMATS 7
+static const struct format *const other_formats[] = {
+    &format_distributed,
+    &format_pickle,
+    &format_gzip,
+    NULL,
+};
 
 static const char *const advice[BYTES_KIND_COUNT] = {
-    [BYTES_OTHER] = "npyfs reads safetensors, GGUF, IRPA, PyTorch, .npz and .npy files",
+    [BYTES_OTHER] =
+        "npyfs reads safetensors, GGUF, PyTorch, NumPy and the others of npyfs-formats(7)",
     [BYTES_EMPTY] = "it is a placeholder, or its download or copy failed; get it again",
     [BYTES_ZEROS] = "it is a placeholder, or its download is unfinished; get it again",
     [BYTES_TEXT] = "it may be a placeholder or a server's error message; get the real file",
@@ -43,42 +55,75 @@ static int refuse(const struct head *head)
                      advice[classify_bytes(head->bytes, head->size)]);
 }
 
-static int identify(const struct input *input, const struct format **out_format)
+static int read_head(const struct input *input, struct head *head)
 {
-    struct head head = {.size = min_u64(input->size, sizeof head.bytes)};
-    int rc = input_read(input, 0, head.bytes, head.size);
-    if (rc < 0)
-        return rc;
-    for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        *out_format = formats[i];
-        if (formats[i]->probe(head.bytes, head.size))
-            return 0;
-    }
-    return refuse(&head);
+    head->size = min_u64(input->size, sizeof head->bytes);
+    return input_read(input, 0, head->bytes, head->size);
 }
 
-int load_file(struct index *index, const char *path)
+static const struct format *identify(const struct head *head, const struct format *const *formats)
+{
+    while (*formats && !(*formats)->probe(head->bytes, head->size))
+        formats++;
+    return *formats;
+}
+
+static int load_input(struct index *index, struct input *input, bool may_be_text)
+{
+    struct head head;
+    int rc = read_head(input, &head);
+    if (rc < 0)
+        return rc;
+    const struct format *format = identify(&head, common_formats);
+    if (!format)
+        format = identify(&head, other_formats);
+    if (!format && may_be_text && text_file_probe(input))
+        format = &format_text;
+    return format ? format->load(index, input) : refuse(&head);
+}
+
+/* What one rank of a distributed checkpoint saved looks like a whole store, and is not. */
+static int load_named_input(struct index *index, struct input *input)
+{
+    const char *leaf = path_leaf(input->path);
+    if (matches("*.distcp", leaf))
+        return error_set(EINVAL,
+                         "found one rank's part of a distributed checkpoint, expected all of it; "
+                         "give its folder, %.*s",
+                         (int)path_parent_size(input->path), input->path);
+    if (matches(RANK_FILE_PATTERN, leaf) && rank_file_probe(input))
+        index_note(index, "%s holds only one rank's chunks; give its folder for the whole tensors",
+                   input->path);
+    return load_input(index, input, true);
+}
+
+static int load_path(struct index *index, const char *path, bool named)
 {
     struct input *input;
     int rc = index_open_file(index, path, &input);
     if (rc < 0)
         return rc;
-    const struct format *format;
-    rc = identify(input, &format);
-    if (rc == 0)
-        rc = format->load(index, input);
+    rc = named ? load_named_input(index, input) : load_input(index, input, false);
     input_release(input);
     return rc < 0 ? error_prefix(rc, "%s", path) : 0;
+}
+
+int load_file(struct index *index, const char *path)
+{
+    return load_path(index, path, true);
+}
+
+int load_found_file(struct index *index, const char *path)
+{
+    return load_path(index, path, false);
 }
 
 bool is_common_store_file(const char *path)
 {
     struct input *input;
-    const struct format *format;
-    bool known = input_open(path, &input) == 0 && identify(input, &format) == 0;
+    struct head head;
+    bool known = input_open(path, &input) == 0 && read_head(input, &head) == 0 &&
+                 identify(&head, common_formats);
     input_release(input);
-    for (size_t i = 0; known && i < COMMON_FORMATS; i++)
-        if (formats[i] == format)
-            return true;
-    return false;
+    return known;
 }

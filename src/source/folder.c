@@ -11,6 +11,7 @@
 #include "source/passed.h"
 #include "source/weights.h"
 #include "stores/format.h"
+#include "stores/zip/member.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +31,11 @@ static int load_npy(const struct folder *folder)
     int rc = name_from_path(folder->relative, &name);
     if (rc == 0)
         rc = index_open_file(folder->index, folder->path, &input);
-    if (rc == 0 && input->size > 0 && (rc = npy_load_as(folder->index, input, name.data)) == 0)
+    struct extent extent = {.size = input ? input->size : 0};
+    if (rc == 0 && !path_is_tensor(folder->path))
+        rc = gzip_locate(input, &extent);
+    if (rc == 0 && extent.size > 0 &&
+        (rc = npy_load_stream(folder->index, input, &extent, name.data)) == 0)
         ++*folder->loaded;
     if (rc == -EINVAL || rc == -EIO || rc == -EEXIST || rc == -ENOENT || rc == -EISDIR ||
         rc == -EACCES) {
@@ -74,7 +79,7 @@ static int load_child(const struct folder *parent, const struct dirent *entry, s
         size_t size = strlen(entry->d_name), suffix_size = strlen(suffix);
         if (folder_may_enter(entry, path)) {
             rc = enter(&child, search);
-        } else if (size > suffix_size && strcmp(entry->d_name + size - suffix_size, suffix) == 0) {
+        } else if (size >= suffix_size && strcmp(entry->d_name + size - suffix_size, suffix) == 0) {
             relative[strlen(relative) - suffix_size + strlen(NAME_SUFFIX)] = '\0';
             rc = load_npy(&child);
         }

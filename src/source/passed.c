@@ -66,7 +66,9 @@ static int search_entry(struct search *search, struct list *list, const struct d
         search->others++;
         if (is_link_to_folder(entry, path))
             rc = add_name(search, list, entry->d_name, " (a link to a folder)");
-        else if (is_weights_name(entry->d_name))
+        else if (matches("__0_0.distcp", entry->d_name))
+            rc = add_name(search, list, "the distributed checkpoint of .metadata", "");
+        else if (is_weights_name(entry->d_name) && !matches("__*.distcp", entry->d_name))
             rc = add_name(search, list, entry->d_name, "");
     }
     free(path);

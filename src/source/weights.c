@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "provider/name.h"
 #include "source/load.h"
+#include "stores/distributed/ranks.h"
 #include "stores/shards.h"
 
 #include <stdlib.h>
@@ -36,7 +37,13 @@ static const char *const common_kinds[] = {
 };
 
 static const char *const other_kinds[] = {
-    "*.tar", "*.pt2", "*.onnx", "*.@(keras|h5|hdf5)", "*.@(pkl|pickle|joblib|dill)?(.gz|.z)", NULL,
+    "*.@(pt|pth|ckpt).tar",
+    "*.pt2",
+    "*.onnx",
+    "*.@(keras|h5|hdf5)",
+    "*.@(pkl|pickle|joblib|dill)?(.gz|.z)",
+    "*.tar",
+    NULL,
 };
 
 /* A list of the shards of a variant such as "fp16", in both spellings that diffusers has used. */
@@ -71,7 +78,7 @@ static int load_scoped(const struct folder *folder, const char *name, const char
         rc = path_join(folder->path, name, &path);
     if (rc == 0) {
         index_set_scope(folder->index, *scope ? scope : NULL);
-        rc = load_file(folder->index, path);
+        rc = load_found_file(folder->index, path);
         index_set_scope(folder->index, NULL);
         ++*folder->loaded;
     }
@@ -231,9 +238,46 @@ int weights_load_model(const struct folder *folder)
     return 0;
 }
 
+static int load_ranks(const struct folder *folder, struct input *first)
+{
+    const char **names = calloc((size_t)folder->count, sizeof *names);
+    if (!names)
+        return error_no_memory();
+    size_t count = 0;
+    for (int i = 0; i < folder->count; i++)
+        if (matches(RANK_FILE_PATTERN, folder->entries[i]->d_name))
+            names[count++] = folder->entries[i]->d_name;
+    index_set_scope(folder->index, *folder->relative ? folder->relative : NULL);
+    int rc = rank_files_load(folder->index, first, names, count);
+    index_set_scope(folder->index, NULL);
+    ++*folder->loaded;
+    free(names);
+    return rc < 0 ? error_prefix(rc, "%s", folder->path) : 1;
+}
+
+/* The first release showed each rank of such a checkpoint as a model of its own. */
+static int load_if_ranks(const struct folder *folder)
+{
+    const char *name = folder_find(folder, RANK_FILE_PATTERN);
+    if (!name || folder_find(folder, "*.safetensors" LIST_SUFFIX))
+        return 0;
+    char *path;
+    struct input *first = NULL;
+    int rc = path_join(folder->path, name, &path);
+    if (rc == 0)
+        rc = index_open_file(folder->index, path, &first);
+    if (rc == 0 && rank_file_probe(first) && index_renames(folder->index))
+        rc = load_ranks(folder, first);
+    input_release(first);
+    free(path);
+    return rc;
+}
+
 int weights_load_common(const struct folder *folder)
 {
-    int rc = load_first_kind(folder, common_kinds);
+    int rc = load_if_ranks(folder);
+    if (rc == 0)
+        rc = load_first_kind(folder, common_kinds);
     /* A variant's shards are found by their numbers. With none there, its list says what to get. */
     const char *list = rc == 0 ? folder_find(folder, VARIANT_LIST) : NULL;
     return list && index_renames(folder->index) ? weights_load_file(folder, list) : rc;
@@ -246,6 +290,17 @@ int weights_load_other(const struct folder *folder)
         return error_set(EINVAL,
                          "%s: found a PyTorch checkpoint that was unzipped; give the original "
                          "file, or zip this folder again with \"python3 -m zipfile -c\"",
+                         folder->path);
+    const char *manifest = folder_find(folder, ".metadata");
+    if (!manifest)
+        manifest = folder_find(folder, "__+([0-9]).metadata");
+    bool has_chunks = folder_find(folder, "*.distcp");
+    if (manifest && (has_chunks || folder->depth == 0))
+        return weights_load_file(folder, manifest);
+    if (has_chunks)
+        return error_set(EINVAL,
+                         "%s: found a distributed checkpoint whose file .metadata is missing; its "
+                         "save has not finished, or a copy left that hidden file out",
                          folder->path);
     return load_first_kind(folder, other_kinds);
 }

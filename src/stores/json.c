@@ -4,9 +4,12 @@
 #include "base/util.h"
 #include "stores/damage.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define JSON_FLAGS (JSON_DECODE_ANY | JSON_ALLOW_NUL)
 
 struct walk {
     const char *text;
@@ -52,6 +55,58 @@ static int unexpected(struct walk *walk, const char *expected)
                      (unsigned)found, expected);
 }
 
+/* The length of the string, number, word or punctuation mark at the start of some text. */
+static size_t token_size(const char *text, size_t size)
+{
+    size_t at = 1;
+    if (text[0] == '"') {
+        while (at < size && text[at] != '"')
+            at += text[at] == '\\' ? 2 : 1;
+        return min_u64(at + 1, size);
+    }
+    while ((isalnum((unsigned char)text[0]) || text[0] == '-') && at < size &&
+           (isalnum((unsigned char)text[at]) || memchr("+-.", text[at], 3)))
+        at++;
+    return at;
+}
+
+/* Adds a token, or a string in place of a number that Python writes and Jansson does not take. */
+static void add_token(struct text *out, const char *token, size_t size)
+{
+    char number[32] = "", *end = number;
+    memcpy(number, token, min_u64(size, sizeof number - 1));
+    errno = 0;
+    (void)!strtoll(number, &end, 10);
+    if (errno == ERANGE && !*end)
+        text_add_format(out, "\"%.*s\"", (int)size, token);
+    else if (strcmp(number, "NaN") == 0)
+        text_add_string(out, "\"nan\"");
+    else if (strcmp(number, "Infinity") == 0 || strcmp(number, "-Infinity") == 0)
+        text_add_string(out, number[0] == '-' ? "\"-inf\"" : "\"inf\"");
+    else
+        text_add(out, token, size);
+}
+
+/* Takes the next value with such numbers as strings, if it is sound but for them; else NULL. */
+static json_t *take_python_value(struct walk *walk, size_t size)
+{
+    const char *text = walk->text + walk->at;
+    struct text plain = {0};
+    size_t at = 0;
+    for (long depth = 0; at < size && (at == 0 || depth > 0);) {
+        size_t length = token_size(text + at, size - at);
+        depth += (text[at] == '{' || text[at] == '[') - (text[at] == '}' || text[at] == ']');
+        add_token(&plain, text + at, length);
+        at += length;
+    }
+    errno = plain.failed ? ENOMEM : 0;
+    json_t *value =
+        plain.failed || !plain.data ? NULL : json_loadb(plain.data, plain.size, JSON_FLAGS, NULL);
+    walk->at += value ? at : 0;
+    text_deinit(&plain);
+    return value;
+}
+
 int walk_value(struct walk *walk, json_t **out_value)
 {
     bool is_string = walk_peek(walk) == '"';
@@ -59,14 +114,18 @@ int walk_value(struct walk *walk, json_t **out_value)
     size_t size = is_string ? left : min_u64(left, WALK_MAX_VALUE);
     json_error_t error;
     errno = 0;
-    *out_value = json_loadb(walk->text + walk->at, size,
-                            JSON_DISABLE_EOF_CHECK | JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+    *out_value =
+        json_loadb(walk->text + walk->at, size, JSON_FLAGS | JSON_DISABLE_EOF_CHECK, &error);
+    /* Jansson does not report every failed allocation as one. */
+    if (!*out_value && (errno == ENOMEM || error.text[0] == '\0'))
+        return error_no_memory();
+    if (!*out_value && !is_string && (*out_value = take_python_value(walk, size)))
+        return 0;
     walk->at += (size_t)error.position;
     if (*out_value)
         return 0;
 
-    /* Jansson does not report every failed allocation as one. */
-    if (errno == ENOMEM || error.text[0] == '\0')
+    if (errno == ENOMEM)
         return error_no_memory();
     if ((size_t)error.position == size && size < left)
         return error_set(EINVAL, "found a JSON value longer than the limit of 1 MiB");
@@ -103,6 +162,13 @@ int walk_object(struct walk *walk, member_fn *visit, void *context)
     return take(walk, '}') ? 0 : unexpected(walk, "',' or '}'");
 }
 
+int walk_text(const char *text, size_t size, uint64_t offset, member_fn *visit, void *context)
+{
+    struct walk walk = {.text = text, .size = size, .file_offset = offset};
+    int rc = walk_object(&walk, visit, context);
+    return rc == 0 && walk_peek(&walk) != EOF ? unexpected(&walk, "nothing but spaces") : rc;
+}
+
 int walk_file(const struct input *input, uint64_t offset, uint64_t size, member_fn *visit,
               void *context)
 {
@@ -112,12 +178,9 @@ int walk_file(const struct input *input, uint64_t offset, uint64_t size, member_
     if (!text)
         return error_no_memory();
 
-    struct walk walk = {.text = text, .size = size, .file_offset = offset};
     int rc = input_read(input, offset, text, size);
     if (rc == 0)
-        rc = walk_object(&walk, visit, context);
-    if (rc == 0 && walk_peek(&walk) != EOF)
-        rc = unexpected(&walk, "nothing but spaces");
+        rc = walk_text(text, size, offset, visit, context);
     free(text);
     return rc;
 }

@@ -22,10 +22,16 @@ typedef int member_fn(void *context, struct walk *walk, const char *key, size_t 
 int walk_file(const struct input *input, uint64_t offset, uint64_t size, member_fn *visit,
               void *context);
 
+/* The same for text in memory. Messages count its bytes from `offset`. */
+int walk_text(const char *text, size_t size, uint64_t offset, member_fn *visit, void *context);
+
 /* Takes the next value, which has to be an object, by visiting its members. */
 int walk_object(struct walk *walk, member_fn *visit, void *context);
 
-/* Takes the next value whole, for json_decref(). */
+/*
+ * Takes the next value whole, for json_decref(). NaN, the infinities and integers past 64 bits,
+ * which Python writes and reads, become strings.
+ */
 int walk_value(struct walk *walk, json_t **out_value);
 
 /* The first character of the next value, or EOF. */

@@ -26,6 +26,7 @@ struct record {
 
 struct header {
     struct index *index;
+    json_t *metadata;
     struct record *records;
     size_t count, capacity;
     struct text names;
@@ -41,7 +42,7 @@ static const char *name_of(const struct header *header, const struct record *rec
 static int read_metadata(struct header *header, struct walk *walk)
 {
     if (walk_peek(walk) != 'n')
-        return walk_object(walk, add_string_member, index_metadata(header->index));
+        return walk_object(walk, add_string_member, header->metadata);
     json_t *null;
     return walk_value(walk, &null);
 }
@@ -157,7 +158,7 @@ static int compare_ranges(const void *left, const void *right)
     return (a->name > b->name) - (a->name < b->name);
 }
 
-/* Sorts the records, and checks that they cover the data with no gap, overlap or remainder. */
+/* Sorts the records, and checks that they cover the data with no gap or overlap. */
 static int check_tiling(struct header *header, const struct input *input, uint64_t data_offset)
 {
     if (header->count > 0)
@@ -175,14 +176,14 @@ static int check_tiling(struct header *header, const struct input *input, uint64
     if (data_offset + end > input->size)
         return error_cut_short(input, data_offset + end);
     if (data_offset + end < input->size)
-        return error_set(EINVAL,
-                         "found %" PRIu64 " trailing bytes, expected none after the tensors",
-                         input->size - data_offset - end);
+        index_warn(header->index,
+                   "%s: found %" PRIu64 " trailing bytes, expected none after the tensors",
+                   input->path, input->size - data_offset - end);
     return 0;
 }
 
-static int add_record(const struct header *header, const struct record *record, struct input *input,
-                      uint64_t data_offset)
+static int visit_record(const struct header *header, const struct record *record,
+                        struct index_item item, safetensors_item_fn *visit, void *context)
 {
     const char *name = name_of(header, record);
     if (record->type == DTYPE_OTHER) {
@@ -199,50 +200,69 @@ static int add_record(const struct header *header, const struct record *record, 
                        record->end - record->begin, layout.bytes, layout_describe(&layout).text);
     if (rc < 0)
         return error_prefix(rc, "tensor %s", name);
-    return index_add(header->index, &(struct index_item){
-                                        .name = name,
-                                        .name_size = record->name_size,
-                                        .layout = &layout,
-                                        .input = input,
-                                        .offset = data_offset + record->begin,
-                                    });
+    item.name = name;
+    item.name_size = record->name_size;
+    item.layout = &layout;
+    item.offset += record->begin;
+    return visit(context, &item);
 }
 
-static int read_header_size(const struct input *input, uint64_t *out_size)
+static int read_header_size(const struct input *input, uint64_t start, uint64_t *out_size)
 {
-    int rc = input_read(input, 0, out_size, PREFIX_SIZE);
+    int rc = input_read(input, start, out_size, PREFIX_SIZE);
     if (rc < 0)
         return rc;
     if (*out_size > INDEX_MAX_BYTES)
         return error_index_too_long();
-    return PREFIX_SIZE + *out_size > input->size ? error_cut_short(input, PREFIX_SIZE + *out_size)
-                                                 : 0;
+    uint64_t end = start + PREFIX_SIZE + *out_size;
+    return end > input->size ? error_cut_short(input, end) : 0;
+}
+
+static int scan(struct header *header, struct input *input, uint64_t start, shard_filter_fn *filter,
+                void *filter_context, safetensors_item_fn *visit, void *context)
+{
+    uint64_t header_size;
+    int rc = read_header_size(input, start, &header_size);
+    if (rc < 0)
+        return rc;
+    struct index_item item = {.input = input, .offset = start + PREFIX_SIZE + header_size};
+    rc = walk_file(input, start + PREFIX_SIZE, header_size, read_member, header);
+    if (rc == 0)
+        rc = drop_repeats(header);
+    if (rc == 0)
+        rc = check_tiling(header, input, item.offset);
+    for (size_t i = 0; rc == 0 && i < header->count; i++) {
+        const struct record *record = &header->records[i];
+        if (!filter || filter(filter_context, name_of(header, record), record->name_size))
+            rc = visit_record(header, record, item, visit, context);
+    }
+    free(header->records);
+    free(header->dimensions);
+    text_deinit(&header->names);
+    return rc;
+}
+
+int safetensors_scan(struct index *index, struct input *input, uint64_t start, json_t *metadata,
+                     safetensors_item_fn *visit, void *context)
+{
+    struct header header = {.index = index,
+                            .metadata = metadata ? json_incref(metadata) : json_object()};
+    int rc = header.metadata ? scan(&header, input, start, NULL, NULL, visit, context)
+                             : error_no_memory();
+    json_decref(header.metadata);
+    return rc;
+}
+
+static int add_item(void *index, const struct index_item *item)
+{
+    return index_add(index, item);
 }
 
 int safetensors_load(struct index *index, struct input *input, shard_filter_fn *filter,
                      void *context)
 {
-    uint64_t header_size;
-    int rc = read_header_size(input, &header_size);
-    if (rc < 0)
-        return rc;
-    uint64_t data_offset = PREFIX_SIZE + header_size;
-
-    struct header header = {.index = index};
-    rc = walk_file(input, PREFIX_SIZE, header_size, read_member, &header);
-    if (rc == 0)
-        rc = drop_repeats(&header);
-    if (rc == 0)
-        rc = check_tiling(&header, input, data_offset);
-    for (size_t i = 0; rc == 0 && i < header.count; i++) {
-        const struct record *record = &header.records[i];
-        if (!filter || filter(context, name_of(&header, record), record->name_size))
-            rc = add_record(&header, record, input, data_offset);
-    }
-    free(header.records);
-    free(header.dimensions);
-    text_deinit(&header.names);
-    return rc;
+    struct header header = {.index = index, .metadata = index_metadata(index)};
+    return scan(&header, input, 0, filter, context, add_item, index);
 }
 
 static int load(struct index *index, struct input *input)

@@ -37,7 +37,9 @@ static inline const char *safetensors_type_name(enum dtype_id id)
 }
 
 struct index;
+struct index_item;
 struct input;
+struct json_t;
 
 /* Whether a shard's tensor belongs to the model. */
 typedef bool shard_filter_fn(void *context, const char *name, size_t name_size);
@@ -45,5 +47,14 @@ typedef bool shard_filter_fn(void *context, const char *name, size_t name_size);
 /* Loads one file. With a `filter`, only the tensors that pass it. */
 int safetensors_load(struct index *index, struct input *input, shard_filter_fn *filter,
                      void *context);
+
+typedef int safetensors_item_fn(void *context, const struct index_item *item);
+
+/*
+ * Reads the header at `start`, and hands each tensor to `visit` instead of the index, which only
+ * warns. The object `metadata`, unless NULL, has been filled by then.
+ */
+int safetensors_scan(struct index *index, struct input *input, uint64_t start,
+                     struct json_t *metadata, safetensors_item_fn *visit, void *context);
 
 #endif

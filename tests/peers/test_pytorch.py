@@ -305,15 +305,14 @@ def test_numpy_arrays_in_a_checkpoint(mount, save, protocol):
 
 def test_what_is_no_plain_array_is_left_out_by_name(mount, save):
     state = {
-        "a": torch.eye(3).to_sparse(),
-        "b": torch.quantize_per_tensor(torch.ones(5), 0.5, 0, torch.qint32),
-        "c": torch.empty(3, device="meta"),
+        "a": torch.quantize_per_tensor(torch.ones(6), 0.5, 0, torch.quint4x2),
+        "b": torch.empty(3, device="meta"),
         "kept": torch.arange(3),
     }
     mounted = mount(save({f"tensor_{name}": tensor for name, tensor in state.items()}))
     assert_shows(mounted, {"tensor_kept": np.arange(3)})
     lines = mounted.stderr().splitlines()
-    for line, name, kind in zip(lines, "abc", ["sparse", "quantized", "meta"], strict=True):
+    for line, name, kind in zip(lines, "ab", ["quantized", "meta"], strict=True):
         assert f"tensor_{name}" in line and kind in line
 
 

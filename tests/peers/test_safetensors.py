@@ -122,7 +122,6 @@ DAMAGED = {
         6,
         "b: found an overlap",
     ),
-    "trailing": ({"x": entry("F32", [1], 0, 4)}, 7, "3 trailing bytes"),
     "cut data": ({"x": entry("F32", [2], 0, 8)}, 4, "cut short"),
     "wrong size": ({"x": entry("F32", [3], 0, 8)}, 8, "x: found 8 bytes, expected 12"),
     "half a byte": ({"x": entry("F4", [3], 0, 2)}, 2, "tensor x"),

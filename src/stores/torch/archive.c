@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "stores/damage.h"
+#include "stores/torch/rebuild.h"
 #include "stores/torch/walk.h"
 
 #include <inttypes.h>
@@ -9,43 +10,38 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PICKLE_SUFFIX "/data.pkl"
-
-/* Real pickles deflate to about a tenth. Memory is linear in the file only with a limit on that. */
-#define PICKLE_MAX_RATIO 32
-#define PICKLE_ANY_RATIO_BYTES MIB
-
-struct archive {
-    struct storage_set storages;
-    const struct zip *zip;
-    /* The name of the folder and its slash, then room to spell a member's. */
-    struct text path;
-    size_t folder_size;
-    /* "data" or "constants". */
-    const char *part;
-};
-
-const struct zip_entry *torch_archive_probe(const struct zip *zip)
+/* The length of the first part of its name, with the slash; 0 if it is in no folder. */
+static size_t folder_size_of(const struct zip_entry *entry)
 {
-    for (size_t i = 0; i < zip->count; i++) {
-        const struct zip_entry *entry = &zip->entries[i];
-        size_t folder_size = entry->name_size - strlen(PICKLE_SUFFIX);
-        if (zip_entry_ends_with(entry, PICKLE_SUFFIX) && folder_size <= NAME_MAX &&
-            !memchr(entry->name, '/', folder_size))
+    const char *slash = memchr(entry->name, '/', min_u64(entry->name_size, NAME_MAX + 1));
+    return slash ? (size_t)(slash - entry->name) + 1 : 0;
+}
+
+const struct zip_entry *archive_probe(const struct zip *zip, const char *name)
+{
+    for (const struct zip_entry *entry = zip->entries; entry < zip->entries + zip->count; entry++) {
+        size_t size = zip_entry_ends_with(entry, name) ? folder_size_of(entry) : 0;
+        if (size > 0 && size + strlen(name) == entry->name_size)
             return entry;
     }
     return NULL;
 }
 
-/* Locates the member FOLDER/NAME, with `key` added to its name. -ENOENT if there is none. */
-static int locate(struct archive *archive, const char *name, const char *separator,
-                  struct value key, struct extent *out_extent)
+const char *archive_name(struct archive *archive, const struct zip_entry *entry)
 {
     struct text *path = &archive->path;
+    bool inside = folder_size_of(entry) == archive->folder_size && !path->failed &&
+                  memcmp(entry->name, path->data, archive->folder_size) == 0;
+    size_t skipped = inside ? archive->folder_size : 0;
     text_truncate(path, archive->folder_size);
-    text_add_string(path, name);
-    text_add_string(path, separator);
-    text_add(path, key.bytes, key.size);
+    text_add(path, entry->name + skipped, entry->name_size - skipped);
+    return path->failed ? NULL : path->data + archive->folder_size;
+}
+
+/* Locates the member whose name has been spelled. -ENOENT if there is none. */
+static int locate_spelled(struct archive *archive, struct extent *out_extent)
+{
+    const struct text *path = &archive->path;
     int rc = text_status(path);
     if (rc < 0)
         return rc;
@@ -54,10 +50,30 @@ static int locate(struct archive *archive, const char *name, const char *separat
                  : error_set(ENOENT, "damaged: the archive has no member %s", path->data);
 }
 
+static int locate(struct archive *archive, const char *start, const char *rest,
+                  struct extent *out_extent)
+{
+    text_truncate(&archive->path, archive->folder_size);
+    text_add_string(&archive->path, start);
+    text_add_string(&archive->path, rest);
+    return locate_spelled(archive, out_extent);
+}
+
+int archive_locate(struct archive *archive, const char *start, const char *rest,
+                   struct extent *out_extent)
+{
+    int rc = locate(archive, start, rest, out_extent);
+    return rc == -ENOENT ? -EIO : rc;
+}
+
 static int locate_storage(struct storage_set *storages, struct value key, struct extent *out_extent)
 {
     struct archive *archive = CONTAINER_OF(storages, struct archive, storages);
-    int rc = locate(archive, archive->part, "/", key, out_extent);
+    int rc = locate(archive, archive->key_prefix, value_text(key).text, out_extent);
+    if (rc == -ENOENT && archive->key_suffix) {
+        text_add_string(&archive->path, archive->key_suffix);
+        rc = locate_spelled(archive, out_extent);
+    }
     return rc == -ENOENT ? -EIO : rc;
 }
 
@@ -66,7 +82,7 @@ static int read_byte_order(struct archive *archive)
 {
     struct extent extent;
     char order[sizeof "little"] = "";
-    int rc = locate(archive, "byteorder", "", (struct value){0}, &extent);
+    int rc = locate(archive, "byteorder", "", &extent);
     if (rc < 0)
         return rc == -ENOENT ? 0 : rc;
     if (extent.size < sizeof order &&
@@ -78,59 +94,150 @@ static int read_byte_order(struct archive *archive)
     return 0;
 }
 
-static int check_pickle_size(const struct extent *extent)
+int archive_init(struct archive *archive, const struct zip *zip, const struct zip_entry *entry)
 {
+    *archive = (struct archive){.storages = {.input = zip->input, .locate = locate_storage},
+                                .zip = zip,
+                                .folder_size = folder_size_of(entry),
+                                .key_prefix = "data/"};
+    text_add(&archive->path, entry->name, archive->folder_size);
+    return read_byte_order(archive);
+}
+
+void archive_deinit(struct archive *archive)
+{
+    text_deinit(&archive->path);
+}
+
+int archive_read(const struct archive *archive, const struct extent *extent, char **out_bytes)
+{
+    *out_bytes = NULL;
     if (extent->size > INDEX_MAX_BYTES)
         return error_index_too_long();
     if (extent->size > PICKLE_ANY_RATIO_BYTES + extent->packed_size * PICKLE_MAX_RATIO)
         return error_set(EFBIG,
-                         "found a pickle that inflates from %" PRIu64 " to %" PRIu64
+                         "found an index that inflates from %" PRIu64 " to %" PRIu64
                          " bytes, as a zip bomb does; the limit is %d times",
                          extent->packed_size, extent->size, PICKLE_MAX_RATIO);
-    return 0;
+    if (!(*out_bytes = malloc(extent->size + 1)))
+        return error_no_memory();
+    return extent_read(archive->zip->input, extent, *out_bytes, extent->size);
 }
 
-static int load_bytes(struct index *index, struct archive *archive, const uint8_t *bytes,
-                      size_t size, const char *folder)
-{
+/* A member's pickle, with the bytes that its values point into. Starts as {0}. */
+struct parsed {
+    char *bytes;
     struct pickle pickle;
-    int rc = pickle_parse(&pickle, bytes, size);
-    if (rc == 0)
-        rc = walk_pickle(index, &archive->storages, &pickle, folder);
-    pickle_deinit(&pickle);
+};
+
+static int parse_member(const struct archive *archive, const struct extent *extent,
+                        struct parsed *parsed)
+{
+    int rc = archive_read(archive, extent, &parsed->bytes);
+    if (rc < 0)
+        return error_prefix(rc, "its pickle");
+    rc = pickle_parse(&parsed->pickle, (const uint8_t *)parsed->bytes, extent->size);
     return rc == -ENODATA ? -EIO : rc;
 }
 
-/* Shows PART.pkl, if there is one, under `folder`. */
-static int load_part(struct index *index, struct archive *archive, const char *part,
-                     const char *folder)
+static void parsed_deinit(struct parsed *parsed)
 {
-    struct extent extent;
-    int rc = locate(archive, part, ".pkl", (struct value){0}, &extent);
-    if (rc < 0 || (rc = check_pickle_size(&extent)) < 0)
-        return rc == -ENOENT ? 0 : rc;
-    uint8_t *bytes = malloc(extent.size + 1);
-    if (!bytes)
-        return error_no_memory();
-    archive->part = part;
-    rc = extent_read(archive->zip->input, &extent, bytes, extent.size);
-    rc = rc < 0 ? error_prefix(rc, "member %s.pkl", part)
-                : load_bytes(index, archive, bytes, extent.size, folder);
-    free(bytes);
+    pickle_deinit(&parsed->pickle);
+    free(parsed->bytes);
+}
+
+int archive_walk(struct index *index, struct archive *archive, const struct extent *extent,
+                 const char *folder)
+{
+    struct parsed parsed = {0};
+    int rc = parse_member(archive, extent, &parsed);
+    if (rc == 0)
+        rc = walk_pickle(index, &archive->storages, &parsed.pickle, folder);
+    parsed_deinit(&parsed);
     return rc;
+}
+
+const struct zip_entry *torch_archive_probe(const struct zip *zip)
+{
+    return archive_probe(zip, "data.pkl");
+}
+
+static int load_saved(struct index *index, const struct zip *zip, const struct zip_entry *pickle,
+                      const char *folder)
+{
+    struct archive archive;
+    struct extent extent;
+    int rc = archive_init(&archive, zip, pickle);
+    if (rc == 0)
+        rc = archive_locate(&archive, "data.pkl", "", &extent);
+    if (rc == 0)
+        rc = archive_walk(index, &archive, &extent, folder);
+    archive.key_prefix = "constants/";
+    if (rc == 0 && (rc = locate(&archive, "constants.pkl", "", &extent)) == 0)
+        rc = archive_walk(index, &archive, &extent, "constants");
+    archive_deinit(&archive);
+    return rc == -ENOENT ? 0 : rc;
 }
 
 int torch_archive_load(struct index *index, const struct zip *zip, const struct zip_entry *pickle)
 {
-    struct archive archive = {.storages = {.input = zip->input, .locate = locate_storage},
-                              .zip = zip,
-                              .folder_size = pickle->name_size - strlen(PICKLE_SUFFIX) + 1};
-    text_add(&archive.path, pickle->name, archive.folder_size);
-    int rc = read_byte_order(&archive);
+    return load_saved(index, zip, pickle, "");
+}
+
+/* Call zip_deinit() whatever the result. */
+static int open_range(struct zip *zip, struct input *input, uint64_t start, uint64_t size,
+                      const struct zip_entry **out_pickle)
+{
+    int rc = zip_init_range(zip, input, start, size);
+    if (rc == 0 && !(*out_pickle = torch_archive_probe(zip)))
+        return error_set(EIO, "damaged: found a zip archive with no data.pkl");
+    return rc;
+}
+
+int torch_archive_load_range(struct index *index, struct input *input, uint64_t start,
+                             uint64_t size, const char *folder)
+{
+    struct zip zip;
+    const struct zip_entry *pickle = NULL;
+    int rc = open_range(&zip, input, start, size, &pickle);
     if (rc == 0)
-        rc = load_part(index, &archive, "data", "");
+        rc = load_saved(index, &zip, pickle, folder);
+    zip_deinit(&zip);
+    return rc;
+}
+
+static int open_root(struct archive *archive, const struct zip_entry *pickle,
+                     npyfs_tensor **out_tensor)
+{
+    struct extent extent;
+    struct parsed parsed = {0};
+    struct found found = {0};
+    int rc = zip_locate(archive->zip, pickle, &extent);
     if (rc == 0)
-        rc = load_part(index, &archive, "constants", "constants");
-    text_deinit(&archive.path);
+        rc = parse_member(archive, &extent, &parsed);
+    if (rc == 0)
+        rc = rebuild_describe(&archive->storages, parsed.pickle.root, &found);
+    if (rc == 0) {
+        struct index_item item = found_item(&found, archive->zip->input);
+        rc = index_item_open(&item, out_tensor);
+    }
+    found_deinit(&found);
+    parsed_deinit(&parsed);
+    return rc;
+}
+
+int torch_archive_open_tensor(struct input *input, uint64_t start, uint64_t size,
+                              npyfs_tensor **out_tensor)
+{
+    struct zip zip;
+    struct archive archive = {0};
+    const struct zip_entry *pickle = NULL;
+    int rc = open_range(&zip, input, start, size, &pickle);
+    if (rc == 0)
+        rc = archive_init(&archive, &zip, pickle);
+    if (rc == 0)
+        rc = open_root(&archive, pickle, out_tensor);
+    archive_deinit(&archive);
+    zip_deinit(&zip);
     return rc;
 }

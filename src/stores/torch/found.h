@@ -2,29 +2,35 @@
 #ifndef STORES_TORCH_FOUND_H
 #define STORES_TORCH_FOUND_H
 
+#include "base/text.h"
 #include "index/index.h"
-
-#include <stdlib.h>
 
 /* Starts as {0}, and needs found_deinit() whether or not it could be filled. */
 struct found {
-    /* The caller points its `layout` and `extra` at the members below. */
-    struct index_item item;
     struct layout layout; /* holds a reference to its dtype */
-    void *extra;
+    /* As in `struct index_item`. */
+    uint64_t offset;
+    int (*open)(const struct index_item *item, npyfs_tensor **out_tensor);
+    struct text extra;
+    /* It is of a kind that the first release left out. */
+    bool addition;
 };
 
-/* Room for the item's extra bytes; NULL for lack of memory. */
-static inline void *found_reserve(struct found *found, size_t size)
+/* The item of a tensor in that file, with no name yet. */
+static inline struct index_item found_item(const struct found *found, struct input *input)
 {
-    found->item.extra_size = size;
-    return found->extra = malloc(size + 1);
+    return (struct index_item){.layout = &found->layout,
+                               .input = input,
+                               .offset = found->offset,
+                               .open = found->open,
+                               .extra = found->extra.data,
+                               .extra_size = found->extra.size};
 }
 
 static inline void found_deinit(struct found *found)
 {
     dtype_release(found->layout.dtype);
-    free(found->extra);
+    text_deinit(&found->extra);
 }
 
 #endif

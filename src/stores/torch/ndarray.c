@@ -1,6 +1,8 @@
 #include "stores/torch/ndarray.h"
 
-#include "base/text.h"
+#include "base/util.h"
+#include "stores/torch/joblib.h"
+#include "stores/torch/payload.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +12,22 @@ struct parts {
     struct value dtype;
     struct value data;
     bool fortran;
+    /* Unless absent, the array is that of `shape` with its axes in this order. */
+    struct value axes;
+    struct value mask;
+};
+
+/* The state that numpy.ndarray is rebuilt from. A masked array's goes on with two more items. */
+enum {
+    STATE_VERSION,
+    STATE_SHAPE,
+    STATE_DTYPE,
+    STATE_FORTRAN,
+    STATE_DATA,
+    STATE_ITEMS,
+    STATE_MASK = STATE_ITEMS,
+    STATE_FILL,
+    STATE_MASKED_ITEMS
 };
 
 bool ndarray_probe(struct value value)
@@ -18,58 +36,86 @@ bool ndarray_probe(struct value value)
            value_is_call(value, "numpy", "_frombuffer");
 }
 
+bool ndarray_is_masked(struct value value)
+{
+    return value_is_call(value, "numpy", "_mareconstruct");
+}
+
+/* Their arguments are NumPy's function, the arguments of that, and the state. */
+static bool takes_state(struct value value)
+{
+    return value_is_call(value, "dill", "_create_array") ||
+           value_is_call(value, "jax", "_reconstruct_array");
+}
+
+bool ndarray_probe_wrapped(struct value value)
+{
+    return ndarray_is_masked(value) || takes_state(value) || joblib_probe(value);
+}
+
+static struct parts parts_of_state(struct value state, size_t item_count)
+{
+    struct value fortran = value_item(state, STATE_FORTRAN);
+    if (value_count(state) != item_count ||
+        (fortran.kind != VALUE_BOOL && fortran.kind != VALUE_INT))
+        return (struct parts){0};
+    return (struct parts){.shape = value_item(state, STATE_SHAPE),
+                          .dtype = value_item(state, STATE_DTYPE),
+                          .fortran = fortran.integer != 0,
+                          .data = value_item(state, STATE_DATA),
+                          .mask = value_item(state, STATE_MASK)};
+}
+
+/* Protocol 5: _frombuffer(data, dtype, shape, order), and for the order "K" the axes too. */
+static struct parts parts_of_buffer(struct value array)
+{
+    struct value order = value_argument(array, 3), axes = value_argument(array, 4);
+    bool fortran = value_is_string(order, "F");
+    bool permuted = value_is_string(order, "K") && axes.kind == VALUE_TUPLE;
+    if (!fortran && !permuted && !value_is_string(order, "C"))
+        return (struct parts){0};
+    return (struct parts){.data = value_argument(array, 0),
+                          .dtype = value_argument(array, 1),
+                          .shape = value_argument(array, 2),
+                          .fortran = fortran,
+                          .axes = permuted ? axes : (struct value){0}};
+}
+
 static struct parts find_parts(struct value array)
 {
-    /* Protocol 5: _frombuffer(data, dtype, shape, order). */
-    if (value_is_call(array, "numpy", "_frombuffer")) {
-        struct value order = value_argument(array, 3);
-        bool fortran = value_is_string(order, "F");
-        if (!fortran && !value_is_string(order, "C"))
-            return (struct parts){0};
-        return (struct parts){.data = value_argument(array, 0),
-                              .dtype = value_argument(array, 1),
-                              .shape = value_argument(array, 2),
-                              .fortran = fortran};
+    if (joblib_probe(array)) {
+        /* The pickle's reader left here what followed the object. */
+        struct value data = value_item(value_part(array, OBJECT_LIST), 0);
+        if (!joblib_holds_objects(array))
+            return (struct parts){.shape = value_field(array, "shape"),
+                                  .dtype = value_field(array, "dtype"),
+                                  .fortran = value_is_string(value_field(array, "order"), "F"),
+                                  .data = data};
+        array = data;
     }
-    /* Otherwise the state is (version, shape, dtype, fortran, data). Masked arrays have more. */
-    struct value state = value_part(array, OBJECT_STATE), fortran = value_item(state, 3);
-    if (value_count(state) != 5 || (fortran.kind != VALUE_BOOL && fortran.kind != VALUE_INT))
-        return (struct parts){0};
-    return (struct parts){.shape = value_item(state, 1),
-                          .dtype = value_item(state, 2),
-                          .fortran = fortran.integer != 0,
-                          .data = value_item(state, 4)};
+    if (value_is_call(array, "numpy", "_frombuffer"))
+        return parts_of_buffer(array);
+    return parts_of_state(takes_state(array) ? value_argument(array, 2)
+                                             : value_part(array, OBJECT_STATE),
+                          ndarray_is_masked(array) ? STATE_MASKED_ITEMS : STATE_ITEMS);
 }
 
-/* Protocol 2 has no bytes, so Python 3 writes them as the call encode(text, 'latin1'). */
-static bool is_encoded(struct value data)
+struct value ndarray_objects(struct value value, bool *out_scalar)
 {
-    return value_is_call(data, "_codecs", "encode");
+    struct parts parts = find_parts(value);
+    *out_scalar = value_count(parts.shape) == 0;
+    bool objects = value_starts_with(value_argument(parts.dtype, 0), "O");
+    return objects && parts.data.kind == VALUE_LIST ? parts.data : (struct value){0};
 }
 
-static struct value stored_bytes(struct value data)
+/* ml_dtypes gives numpy.dtype() a class, which it names as we name the type. */
+static const struct dtype *small_float_of(struct value dtype)
 {
-    if (value_is_call(data, "__builtin__", "bytes") && value_argument(data, 0).kind == VALUE_ABSENT)
-        return (struct value){.kind = VALUE_BYTES, .bytes = ""};
-    struct value bytes = is_encoded(data) ? value_argument(data, 0) : data;
-    return bytes.kind == VALUE_STRING || bytes.kind == VALUE_BYTES ? bytes : (struct value){0};
-}
-
-/* Whether `data` is exactly `size` bytes. */
-static bool decode_bytes(struct value data, uint8_t *out, size_t size)
-{
-    struct value stored = stored_bytes(data);
-    bool encoded = is_encoded(data);
-    size_t at = 0, done = 0;
-    for (; at < stored.size && done < size; done++) {
-        uint32_t code = (uint8_t)stored.bytes[at];
-        size_t length = encoded ? utf8_decode(stored.bytes + at, stored.size - at, &code) : 1;
-        if (length == 0 || code > UINT8_MAX)
-            return false;
-        out[done] = (uint8_t)code;
-        at += length;
-    }
-    return stored.kind != VALUE_ABSENT && at == stored.size && done == size;
+    struct value name = value_global_in(value_argument(dtype, 0), "ml_dtypes");
+    for (enum dtype_id id = DTYPE_BFLOAT16; id <= DTYPE_FLOAT8_E8M0FNU; id++)
+        if (value_is_string(name, dtype_of(id)->name))
+            return dtype_of(id);
+    return NULL;
 }
 
 /* From dtype('f4', ...), whose state begins with a version and the byte order. */
@@ -77,6 +123,8 @@ static int parse_dtype(struct value value, const struct dtype **out_dtype)
 {
     struct value code = value_argument(value, 0);
     struct value order = value_item(value_part(value, OBJECT_STATE), 1);
+    if (!value_is_string(order, ">") && (*out_dtype = small_float_of(value)))
+        return 0;
     char descr[16];
     if (!value_is_call(value, "numpy", "dtype") || code.kind != VALUE_STRING || code.size == 0 ||
         code.size > sizeof descr - 2 || order.kind != VALUE_STRING || order.size != 1)
@@ -87,52 +135,59 @@ static int parse_dtype(struct value value, const struct dtype **out_dtype)
     return 0;
 }
 
-static int parse_layout(const struct parts *parts, const struct dtype *dtype,
-                        struct layout *out_layout)
+/* Gives the layout the axes in another order, and the strides that its items then have. */
+static int permute(struct value order, struct layout *layout, int64_t *out_strides)
 {
-    int64_t shape[NPYFS_MAX_RANK];
-    size_t rank = value_count(parts->shape);
-    for (size_t i = 0; i < rank; i++) {
-        struct value count = value_item(parts->shape, i);
-        if (rank > NPYFS_MAX_RANK || !value_is_size(count))
-            return error_set(ENOTSUP, "found a NumPy array with an impossible shape");
-        shape[i] = count.integer;
+    int64_t axes[NPYFS_MAX_RANK], shape[NPYFS_MAX_RANK], strides[NPYFS_MAX_RANK];
+    bool taken[NPYFS_MAX_RANK] = {false};
+    size_t rank;
+    layout_strides(layout, strides);
+    bool sound = value_to_shape(order, axes, &rank) && rank == layout->rank;
+    for (size_t i = 0; sound && i < rank; i++) {
+        sound = axes[i] < (int64_t)rank && !taken[axes[i]];
+        if (sound) {
+            taken[axes[i]] = true;
+            shape[i] = layout->shape[axes[i]];
+            out_strides[i] = strides[axes[i]];
+        }
     }
-    return layout_init(out_layout, dtype, rank, shape, parts->fortran);
+    return sound ? layout_init(layout, layout->dtype, rank, shape, false)
+                 : error_set(ENOTSUP, "found a NumPy array with an impossible order of axes");
 }
 
-static int open_array(const struct index_item *item, npyfs_tensor **out_tensor)
+/* Takes the dtype. */
+static int describe(const struct storage_set *storages, const struct parts *parts,
+                    const struct dtype *dtype, struct found *found)
 {
-    int rc = tensor_new(item->layout, out_tensor);
-    if (rc < 0)
-        return rc;
-    if (item->extra_size > 0)
-        memcpy((*out_tensor)->data, item->extra, item->extra_size);
-    (*out_tensor)->flags &= ~NPYFS_TENSOR_WRITABLE;
-    return 0;
+    int64_t shape[NPYFS_MAX_RANK], strides[NPYFS_MAX_RANK];
+    size_t rank;
+    bool permuted = parts->axes.kind != VALUE_ABSENT;
+    found->layout.dtype = dtype;
+    found->addition |= permuted || !dtype_is_numpy(dtype);
+    if (!value_to_shape(parts->shape, shape, &rank))
+        return error_set(ENOTSUP, "found a NumPy array with an impossible shape");
+    int rc = layout_init(&found->layout, dtype, rank, shape, parts->fortran);
+    if (rc == 0 && permuted)
+        rc = permute(parts->axes, &found->layout, strides);
+    return rc < 0 ? rc : payload_describe(storages, parts->data, permuted ? strides : NULL, found);
 }
 
-/* The data is part of the pickle, and mostly encoded, so the index keeps it. */
-int ndarray_describe(struct value value, struct found *found)
+int ndarray_describe(const struct storage_set *storages, struct value value, struct found *found)
 {
     struct parts parts = find_parts(value);
     const struct dtype *dtype;
+    found->addition = !ndarray_probe(value);
     int rc = parse_dtype(parts.dtype, &dtype);
-    if (rc < 0)
-        return rc;
-    found->layout.dtype = dtype;
-    if ((rc = parse_layout(&parts, dtype, &found->layout)) < 0)
-        return rc;
+    return rc < 0 ? rc : describe(storages, &parts, dtype, found);
+}
 
-    size_t size = found->layout.bytes;
-    bool plausible = size <= stored_bytes(parts.data).size;
-    if (plausible && !found_reserve(found, size))
-        return error_no_memory();
-    if (!plausible || !decode_bytes(parts.data, found->extra, size))
-        return error_set(ENOTSUP, "found a NumPy array without the %zu bytes of %s", size,
-                         layout_describe(&found->layout).text);
-    found->item.open = open_array;
-    return 0;
+int ndarray_describe_mask(struct storage_set *storages, struct value value,
+                          struct found *found)
+{
+    struct parts parts = find_parts(value);
+    parts.data = parts.mask;
+    found->addition = true;
+    return describe(storages, &parts, dtype_of(DTYPE_BOOL), found);
 }
 
 struct value ndarray_scalar(struct value value)
@@ -149,7 +204,7 @@ struct value ndarray_scalar(struct value value)
         double float64;
     } number = {0};
     bool readable = !dtype->big_endian && dtype->block_bytes <= sizeof number &&
-                    decode_bytes(value_argument(value, 1), number.bytes, dtype->block_bytes);
+                    payload_decode(value_argument(value, 1), number.bytes, dtype->block_bytes);
     enum dtype_id id = readable ? dtype->id : DTYPE_OTHER;
     dtype_release(dtype);
 
@@ -160,4 +215,41 @@ struct value ndarray_scalar(struct value value)
         return (struct value){.kind = VALUE_FLOAT,
                               .real = id == DTYPE_FLOAT32 ? number.float32 : number.float64};
     return (struct value){0};
+}
+
+struct clues {
+    bool bytes, array;
+};
+
+/* An array has few arguments and attributes, so only the first are looked at. */
+static void gather_clues(struct value values, struct clues *clues)
+{
+    for (size_t i = 0; i < min_u64(value_count(values), VALUE_MAX_FIELDS); i++) {
+        struct value item = value_item(values, i);
+        clues->bytes |= payload_probe(item);
+        clues->array |= value_is_call(item, "numpy", "dtype") || value_is_string(item, "shape") ||
+                        value_is_string(item, "dtype");
+    }
+}
+
+static bool speaks_of_arrays(struct value name)
+{
+    struct value_text text = value_text(name);
+    return strcasestr(text.text, "array") || strcasestr(text.text, "tensor");
+}
+
+bool ndarray_resembles(struct value object)
+{
+    struct value callee = value_part(object, OBJECT_CALLEE), state = value_part(object, OBJECT_STATE);
+    if (value_global_in(callee, "array").kind != VALUE_ABSENT ||
+        value_is_call(object, "joblib", "NDArrayWrapper"))
+        return true;
+    struct clues clues = {.bytes = payload_probe(state)};
+    gather_clues(value_part(object, OBJECT_ARGUMENTS), &clues);
+    gather_clues(state, &clues);
+    if (!clues.bytes || value_is_call(object, "numpy", "scalar") ||
+        value_is_string(value_item(callee, 1), "bytearray"))
+        return false;
+    return clues.array || speaks_of_arrays(value_item(callee, 0)) ||
+           speaks_of_arrays(value_item(callee, 1));
 }

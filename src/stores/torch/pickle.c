@@ -4,15 +4,25 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/util.h"
+#include "stores/torch/joblib.h"
 
 #include <inttypes.h>
+
+/*
+ * Where data is skipped, longer values than these stay in the file. Such a string is no name, but
+ * an array as Python 2 or protocol 2 has it.
+ */
+#define MAX_KEPT_BYTES 128
+#define MAX_KEPT_STRING 4096
 
 struct machine {
     struct pickle *pickle;
     struct pool *pool;
-    const uint8_t *bytes;
-    size_t size;
-    size_t at;
+    struct pickle_reader *reader;
+    uint64_t first_allowance;
+    /* It reads a pickle that joblib put within another. */
+    bool nested;
+    struct value root;
     struct value_list stack;
     struct value_list memo;
     /* The stack's height at the last MARK, below which nothing is popped; and those before it. */
@@ -34,42 +44,44 @@ enum {
     TO_MARK = -1
 };
 
-static int take_bytes(struct machine *machine, uint64_t size, const char **out_bytes)
+static int run_machine(struct pickle *pickle, struct pickle_reader *reader, bool nested,
+                       struct value *out_root);
+
+static uint64_t bytes_read(const struct machine *machine)
 {
-    if (size > machine->size - machine->at)
-        return error_set(ENODATA, "cut short: it ends at byte %zu", machine->size);
-    *out_bytes = (const char *)machine->bytes + machine->at;
-    machine->at += size;
-    return 0;
+    return machine->first_allowance - machine->reader->allowance;
 }
 
 static int take_unsigned(struct machine *machine, int width, uint64_t *out_number)
 {
-    const char *bytes;
-    int rc = take_bytes(machine, (size_t)width, &bytes);
     *out_number = 0;
-    if (rc == 0)
-        memcpy(out_number, bytes, (size_t)width);
-    return rc;
+    return pickle_reader_copy(machine->reader, out_number, (size_t)width);
 }
 
-/* Takes the bytes that follow their length, which is `width` bytes wide. */
-static int take_counted(struct machine *machine, int width, struct value *value)
+/* Takes a value of that kind from the bytes that follow their length, which is `width` wide. */
+static int take_counted(struct machine *machine, int width, enum value_kind kind,
+                        struct value *out_value)
 {
+    struct pickle_reader *reader = machine->reader;
     uint64_t size;
     int rc = take_unsigned(machine, width, &size);
-    value->size = (uint32_t)size;
-    return rc < 0 ? rc : take_bytes(machine, size, &value->bytes);
+    if (rc < 0)
+        return rc;
+    if (reader->skips_data && size > (kind == VALUE_BYTES ? MAX_KEPT_BYTES : MAX_KEPT_STRING)) {
+        rc = pickle_reader_skip(reader, size);
+        return rc < 0 ? rc : value_new_blob(machine->pool, reader->at - size, size, out_value);
+    }
+    *out_value = (struct value){.kind = kind, .size = (uint32_t)size};
+    return pickle_reader_keep(reader, size, machine->pool, &out_value->bytes);
 }
 
 static int take_line(struct machine *machine, struct value *out_line)
 {
-    const uint8_t *start = machine->bytes + machine->at;
-    size_t left = machine->size - machine->at;
-    const uint8_t *end = memchr(start, '\n', left);
-    size_t size = end ? (size_t)(end - start) : left;
+    size_t size = 0;
+    int rc = pickle_reader_measure_line(machine->reader, &size);
     *out_line = (struct value){.kind = VALUE_STRING, .size = (uint32_t)size};
-    return take_bytes(machine, size + 1, &out_line->bytes);
+    return rc < 0 ? rc
+                  : pickle_reader_keep(machine->reader, size + 1, machine->pool, &out_line->bytes);
 }
 
 static int push(struct machine *machine, struct value value)
@@ -168,10 +180,11 @@ static int run_integer(struct machine *machine, const struct opcode *opcode)
 static int run_long(struct machine *machine, const struct opcode *opcode)
 {
     struct value digits;
-    int rc = take_counted(machine, opcode->number, &digits);
+    int rc = take_counted(machine, opcode->number, VALUE_BYTES, &digits);
     if (rc < 0)
         return rc;
-    struct value value = {.kind = digits.size > sizeof(int64_t) ? VALUE_OPAQUE : VALUE_INT};
+    bool huge = digits.kind == VALUE_BLOB || digits.size > sizeof(int64_t);
+    struct value value = {.kind = huge ? VALUE_OPAQUE : VALUE_INT};
     if (value.kind == VALUE_INT && digits.size > 0) {
         value.integer = digits.bytes[digits.size - 1] & 0x80 ? -1 : 0;
         memcpy(&value.integer, digits.bytes, digits.size);
@@ -208,8 +221,8 @@ static int run_float(struct machine *machine, const struct opcode *opcode)
 
 static int run_bytes(struct machine *machine, const struct opcode *opcode)
 {
-    struct value value = {.kind = opcode->kind};
-    int rc = take_counted(machine, opcode->number, &value);
+    struct value value;
+    int rc = take_counted(machine, opcode->number, opcode->kind, &value);
     return rc < 0 ? rc : push(machine, value);
 }
 
@@ -243,6 +256,10 @@ static int run_persistent(struct machine *machine, const struct opcode *opcode)
     int rc = run_collect(machine, opcode);
     if (rc < 0 || (rc = peek(machine, &top)) < 0)
         return rc;
+    struct pickle_reader *reader = machine->reader;
+    if (reader->resolve)
+        return reader->resolve(reader, value_item(top, 0),
+                               &machine->stack.items[machine->stack.count - 1]);
     return value_list_add(machine->pool, &machine->pickle->persistent, &top, 1);
 }
 
@@ -297,6 +314,18 @@ static int run_instance(struct machine *machine, const struct opcode *opcode)
     return rc < 0 ? rc : push_node(machine, opcode->kind, parts, COUNT_OF(parts));
 }
 
+/* Keeps what follows the object as the one item of its list. */
+static int take_joblib_data(struct machine *machine, struct value wrapper)
+{
+    struct value data;
+    int rc = joblib_holds_objects(wrapper)
+                 ? run_machine(machine->pickle, machine->reader, true, &data)
+                 : joblib_skip_data(machine->reader, machine->pool, wrapper, &data);
+    if (rc < 0)
+        return rc;
+    return value_new(machine->pool, VALUE_LIST, &data, 1, &wrapper.node->list.items[OBJECT_LIST]);
+}
+
 static int run_build(struct machine *machine, const struct opcode *opcode)
 {
     struct value state, target;
@@ -305,9 +334,11 @@ static int run_build(struct machine *machine, const struct opcode *opcode)
     if (rc < 0 || (rc = pop(machine, opcode->number, &popped)) < 0 ||
         (rc = peek(machine, &target)) < 0)
         return rc;
-    if (target.kind == VALUE_OBJECT)
-        target.node->list.items[OBJECT_STATE] = state;
-    return 0;
+    if (target.kind != VALUE_OBJECT)
+        return 0;
+    target.node->list.items[OBJECT_STATE] = state;
+    bool data_follows = machine->reader->skips_data && !machine->nested && joblib_probe(target);
+    return data_follows ? take_joblib_data(machine, target) : 0;
 }
 
 /* MEMOIZE has no operand, and takes the next slot. */
@@ -319,9 +350,9 @@ static int run_put(struct machine *machine, const struct opcode *opcode)
     if (rc < 0 || (rc = peek(machine, &top)) < 0)
         return rc;
     /* Picklers count their slots up, so that no more are needed than there are bytes. */
-    if (slot > machine->at + UINT8_MAX)
-        return error_set(EIO, "found memo slot %" PRIu64 ", expected at most %zu", slot,
-                         machine->at + UINT8_MAX);
+    if (slot > bytes_read(machine) + UINT8_MAX)
+        return error_set(EIO, "found memo slot %" PRIu64 ", expected at most %" PRIu64, slot,
+                         bytes_read(machine) + UINT8_MAX);
     while (rc == 0 && machine->memo.count <= slot)
         rc = value_list_add(machine->pool, &machine->memo, &(struct value){0}, 1);
     if (rc == 0)
@@ -415,27 +446,58 @@ static int step(struct machine *machine)
     if (rc < 0)
         return rc;
     if (code == OPCODE_STOP)
-        return (rc = peek(machine, &machine->pickle->root)) < 0 ? rc : 1;
+        return (rc = peek(machine, &machine->root)) < 0 ? rc : 1;
     if (!opcodes[code].run)
         return error_set(EIO, "found opcode 0x%02" PRIx64 ", expected one of protocols 2 to 5",
                          code);
     return opcodes[code].run(machine, &opcodes[code]);
 }
 
-int pickle_parse(struct pickle *pickle, const uint8_t *bytes, size_t size)
+static int run_machine(struct pickle *pickle, struct pickle_reader *reader, bool nested,
+                       struct value *out_root)
 {
-    *pickle = (struct pickle){0};
-    struct machine machine = {
-        .pickle = pickle, .pool = &pickle->pool, .bytes = bytes, .size = min_u64(size, UINT32_MAX)};
+    struct machine machine = {.pickle = pickle,
+                              .pool = &pickle->pool,
+                              .reader = reader,
+                              .first_allowance = reader->allowance,
+                              .nested = nested};
+    uint64_t at;
     int rc;
     do {
-        pickle->size = machine.at;
+        at = reader->at;
         rc = step(&machine);
     } while (rc == 0);
+    *out_root = machine.root;
+    if (nested)
+        return rc < 0 ? rc : 0;
+    pickle->size += bytes_read(&machine);
     if (rc == -EIO || rc == -ENODATA)
-        return error_prefix(rc, "damaged pickle, at byte %zu", pickle->size);
-    pickle->size = machine.at;
+        return error_prefix(rc, "damaged pickle, at byte %" PRIu64, at);
     return rc < 0 ? rc : 0;
+}
+
+bool pickle_probe(const uint8_t *head, size_t size)
+{
+    return size > 2 && head[0] == 0x80 && head[1] >= 2 && head[1] <= 5 && opcodes[head[2]].run;
+}
+
+int pickle_read_more(struct pickle *pickle, struct pickle_reader *reader)
+{
+    return run_machine(pickle, reader, false, &pickle->root);
+}
+
+int pickle_read(struct pickle *pickle, struct pickle_reader *reader)
+{
+    *pickle = (struct pickle){0};
+    return pickle_read_more(pickle, reader);
+}
+
+int pickle_parse(struct pickle *pickle, const uint8_t *bytes, size_t size)
+{
+    size = min_u64(size, UINT32_MAX);
+    struct pickle_reader reader = {
+        .end = size, .allowance = size, .window = bytes, .window_size = size};
+    return pickle_read(pickle, &reader);
 }
 
 void pickle_deinit(struct pickle *pickle)

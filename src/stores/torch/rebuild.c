@@ -3,7 +3,8 @@
 #include "base/util.h"
 #include "stores/damage.h"
 #include "stores/torch/ndarray.h"
-#include "stores/torch/view.h"
+#include "stores/torch/quantized.h"
+#include "stores/torch/sparse.h"
 
 #include <inttypes.h>
 
@@ -14,6 +15,10 @@ enum role {
     /* (storage, offset, shape, strides, requires_grad, hooks, [dtype], [flags]) */
     ROLE_TENSOR,
     ROLE_TYPED_TENSOR,
+    /* (storage, offset, shape, strides, quantization, ...) */
+    ROLE_QUANTIZED,
+    /* (layout, ([starts], indices, values, shape, ...)) */
+    ROLE_SPARSE,
     /* (tensor, ...) */
     ROLE_WRAPPER,
     /* (function, class, arguments, attributes) */
@@ -27,6 +32,7 @@ enum {
     ARG_SHAPE,
     ARG_STRIDES,
     ARG_REQUIRES_GRAD,
+    ARG_QUANTIZATION = ARG_REQUIRES_GRAD,
     ARG_HOOKS,
     ARG_EXTRA
 };
@@ -49,9 +55,9 @@ static const struct function {
     {"_rebuild_xla_tensor", ROLE_WRAPPER, 0, NULL},
     {"_rebuild_from_type", ROLE_SUBCLASS, 3, NULL},
     {"_rebuild_from_type_v2", ROLE_SUBCLASS, 3, NULL},
-    {"_rebuild_sparse_tensor", ROLE_NO_ARRAY, 0, "a sparse tensor"},
-    {"_rebuild_sparse_csr_tensor", ROLE_NO_ARRAY, 0, "a sparse tensor"},
-    {"_rebuild_qtensor", ROLE_NO_ARRAY, 0, "a quantized tensor"},
+    {"_rebuild_sparse_tensor", ROLE_SPARSE, 0, NULL},
+    {"_rebuild_sparse_csr_tensor", ROLE_SPARSE, 0, NULL},
+    {"_rebuild_qtensor", ROLE_QUANTIZED, 0, NULL},
     {"_rebuild_nested_tensor", ROLE_NO_ARRAY, 0, "a nested tensor"},
     {"_rebuild_meta_tensor_no_storage", ROLE_NO_ARRAY, 0, "a meta tensor, which has no data"},
     {"_rebuild_wrapper_subclass", ROLE_NO_ARRAY, 0, "a subclass whose data is in its attributes"},
@@ -72,6 +78,11 @@ bool rebuild_probe(struct value value)
 {
     return find_function(value_part(value, OBJECT_CALLEE)) || storage_probe(value) ||
            ndarray_probe(value);
+}
+
+bool rebuild_probe_further(struct value value)
+{
+    return ndarray_probe_wrapped(value) || value_is_call(value, "torch", "_load_from_bytes");
 }
 
 struct value rebuild_attributes(struct value value)
@@ -100,28 +111,24 @@ static int parse_axes(struct value shape, struct value strides, struct view *vie
     return 0;
 }
 
-/* Finds the view's storage in the file. */
-static int describe_view(struct storage_set *storages, const struct storage *storage,
-                         struct view *view, struct found *found)
+/* A view of the whole storage, with no axes yet. */
+static int start_view(struct storage_set *storages, struct value value, bool quantized,
+                      struct view *view, struct storage *out_storage)
 {
-    int rc = storages->locate(storages, storage->key, &view->storage);
+    int rc = storage_find(storages, value, out_storage);
     if (rc < 0)
         return rc;
-    uint64_t size = storage->count * storage->item_size;
-    if (view->storage.size < size)
-        return error_set(EIO, "damaged: found %" PRIu64 " bytes in storage %.*s, expected %" PRIu64,
-                         view->storage.size, shown_size(storage->key.size), storage->key.bytes,
-                         size);
-    view->offset += storage->first * storage->item_size;
-    view->flags |= storages->big_endian ? VIEW_BIG_ENDIAN : 0;
-    return view_describe(view, found);
-}
-
-static int start_view(struct view *view, enum dtype_id id)
-{
-    if (id == DTYPE_OTHER)
-        return error_set(ENOTSUP, "found a quantized storage, expected a plain array");
-    *view = (struct view){.id = id};
+    if (out_storage->quantized != quantized)
+        return error_set(ENOTSUP, "found a %s storage, expected a %s one",
+                         quantized ? "plain" : "quantized", quantized ? "quantized" : "plain");
+    if (out_storage->id == DTYPE_OTHER)
+        return error_set(ENOTSUP, "found a quantized tensor of 4 or 2 bits, expected 8 or 32");
+    *view = (struct view){
+        .id = out_storage->id,
+        .flags = storages->big_endian ? VIEW_BIG_ENDIAN : 0,
+        .storage = out_storage->extent,
+        .offset = out_storage->start + out_storage->first * out_storage->item_size,
+    };
     return 0;
 }
 
@@ -142,24 +149,129 @@ static int parse_flags(struct value flags, struct view *view)
     return 0;
 }
 
-static int describe_tensor(struct storage_set *storages, struct value arguments, bool typed,
-                           struct found *found)
-{
-    struct storage storage;
-    int rc = storage_parse(value_item(arguments, ARG_STORAGE), &storage);
-    if (rc == 0 && typed)
-        rc = storage_parse_dtype(value_item(arguments, ARG_EXTRA), &storage.id);
+/* The call that makes a tensor, without the wrappers around it. */
+struct call {
+    const struct function *function; /* NULL if the innermost thing is a NumPy array, or no tensor */
+    struct value arguments;
+    struct value array;
+};
 
-    struct view view;
-    if (rc < 0 || (rc = start_view(&view, storage.id)) < 0 ||
-        (rc = parse_flags(value_item(arguments, typed ? ARG_EXTRA + 1 : ARG_EXTRA), &view)) < 0)
+static struct call unwrap(struct value value)
+{
+    struct value callee = value_part(value, OBJECT_CALLEE);
+    struct value arguments = value_part(value, OBJECT_ARGUMENTS);
+    const struct function *function;
+    for (int i = 0; i < MAX_WRAPPERS && (function = find_function(callee)); i++) {
+        struct value first = value_item(arguments, 0);
+        if (function->role == ROLE_SUBCLASS) {
+            callee = first;
+            arguments = value_item(arguments, 2);
+        } else if (function->role == ROLE_WRAPPER) {
+            value = first;
+            callee = value_part(first, OBJECT_CALLEE);
+            arguments = value_part(first, OBJECT_ARGUMENTS);
+        } else {
+            return (struct call){.function = function, .arguments = arguments};
+        }
+    }
+    return (struct call){.array = value};
+}
+
+static int parse_view(struct storage_set *storages, struct call call, struct view *view)
+{
+    enum role role = call.function->role;
+    struct value arguments = call.arguments, offset = value_item(arguments, ARG_OFFSET);
+    struct storage storage;
+    int rc = start_view(storages, value_item(arguments, ARG_STORAGE), role == ROLE_QUANTIZED, view,
+                        &storage);
+    if (rc == 0 && role == ROLE_TYPED_TENSOR)
+        rc = storage_parse_dtype(value_item(arguments, ARG_EXTRA), &view->id);
+    if (rc == 0 && role != ROLE_QUANTIZED)
+        rc = parse_flags(value_item(arguments, ARG_EXTRA + (role == ROLE_TYPED_TENSOR)), view);
+    if (rc < 0)
         return rc;
-    struct value offset = value_item(arguments, ARG_OFFSET);
+    uint64_t skipped;
     if (!value_is_size(offset) ||
-        !checked_mul((uint64_t)offset.integer, dtype_of(view.id)->block_bytes, &view.offset))
+        !checked_mul((uint64_t)offset.integer, dtype_of(view->id)->block_bytes, &skipped) ||
+        !checked_add(view->offset, skipped, &view->offset))
         return error_set(EIO, "damaged: expected an offset into its storage");
-    rc = parse_axes(value_item(arguments, ARG_SHAPE), value_item(arguments, ARG_STRIDES), &view);
-    return rc < 0 ? rc : describe_view(storages, &storage, &view, found);
+    return parse_axes(value_item(arguments, ARG_SHAPE), value_item(arguments, ARG_STRIDES), view);
+}
+
+/* A plain tensor that is part of a sparse or quantized one. */
+static int parse_operand(struct storage_set *storages, struct value value, struct view *view)
+{
+    struct call call = unwrap(value);
+    if (!call.function || call.function->role > ROLE_TYPED_TENSOR)
+        return error_set(ENOTSUP, "found a sparse or quantized tensor with a part that is no tensor");
+    return parse_view(storages, call, view);
+}
+
+/* The quantization is (scheme, scale, zero point), and per channel the axis too. */
+static int describe_quantized(struct storage_set *storages, struct call call, struct found *found)
+{
+    struct value given = value_item(call.arguments, ARG_QUANTIZATION);
+    struct value scheme = value_global_in(value_item(given, 0), "torch");
+    struct value scale = value_item(given, 1), zero = value_item(given, 2);
+    struct quantization quantization = {.per_tensor = value_is_string(scheme, "per_tensor_affine")};
+    struct view views[QUANTIZED_OPERANDS];
+    int rc = parse_view(storages, call, &views[QUANTIZED_INTEGERS]);
+    if (rc < 0)
+        return rc;
+    if (quantization.per_tensor && scale.kind == VALUE_FLOAT && zero.kind == VALUE_INT) {
+        quantization.scale = scale.real;
+        quantization.zero_point = zero.integer;
+    } else if (value_starts_with(scheme, "per_channel_affine") && value_is_size(value_item(given, 3))) {
+        quantization.axis = (uint64_t)value_item(given, 3).integer;
+        rc = parse_operand(storages, scale, &views[QUANTIZED_SCALES]);
+        if (rc == 0)
+            rc = parse_operand(storages, zero, &views[QUANTIZED_ZERO_POINTS]);
+    } else {
+        rc = error_set(ENOTSUP, "found a quantized tensor of an unknown scheme");
+    }
+    return rc < 0 ? rc : quantized_describe(&quantization, views, found);
+}
+
+static int parse_sparse_format(struct value name, struct sparse_format *out_format)
+{
+    static const struct {
+        const char *name;
+        struct sparse_format format;
+    } formats[] = {
+        {"torch.sparse_coo", {.compressed = false}},
+        {"torch.sparse_csr", {.compressed = true}},
+        {"torch.sparse_csc", {.compressed = true, .by_column = true}},
+        {"torch.sparse_bsr", {.compressed = true, .blocked = true}},
+        {"torch.sparse_bsc", {.compressed = true, .by_column = true, .blocked = true}},
+    };
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        *out_format = formats[i].format;
+        if (value_is_string(name, formats[i].name))
+            return 0;
+    }
+    return error_set(ENOTSUP, "found a sparse tensor of the unknown layout '%s'",
+                     value_text(name).text);
+}
+
+static int describe_sparse(struct storage_set *storages, struct call call, struct found *found)
+{
+    struct value parts = value_item(call.arguments, 1);
+    struct sparse_format format;
+    struct view views[SPARSE_OPERANDS];
+    size_t next = 0, rank;
+    int64_t shape[NPYFS_MAX_RANK];
+    int rc = parse_sparse_format(value_argument(value_item(call.arguments, 0), 0), &format);
+    if (rc == 0 && format.compressed)
+        rc = parse_operand(storages, value_item(parts, next++), &views[SPARSE_STARTS]);
+    if (rc == 0)
+        rc = parse_operand(storages, value_item(parts, next++), &views[SPARSE_INDICES]);
+    if (rc == 0)
+        rc = parse_operand(storages, value_item(parts, next++), &views[SPARSE_VALUES]);
+    if (rc < 0)
+        return rc;
+    if (!value_to_shape(value_item(parts, next), shape, &rank))
+        return error_set(EIO, "damaged: expected the shape of a sparse tensor");
+    return sparse_describe(format, views, rank, shape, found);
 }
 
 /* A storage that was saved by itself is shown as a vector. */
@@ -167,44 +279,34 @@ static int describe_storage(struct storage_set *storages, struct value value, st
 {
     struct storage storage;
     struct view view;
-    int rc = storage_parse(value, &storage);
-    if (rc < 0 || (rc = start_view(&view, storage.id)) < 0)
+    int rc = start_view(storages, value, false, &view, &storage);
+    if (rc < 0)
         return rc;
     view.rank = 1;
     view.shape[0] = (int64_t)storage.length;
     view.strides[0] = (int64_t)storage.item_size;
-    return describe_view(storages, &storage, &view, found);
+    return view_describe(&view, found);
 }
 
 int rebuild_describe(struct storage_set *storages, struct value value, struct found *found)
 {
-    if (ndarray_probe(value))
-        return ndarray_describe(value, found);
-    if (storage_probe(value))
+    if (storage_probe(value) || value_is_call(value, "torch", "_load_from_bytes"))
         return describe_storage(storages, value, found);
+    struct call call = unwrap(value);
+    if (ndarray_probe(call.array) || ndarray_probe_wrapped(call.array))
+        return ndarray_describe(storages, call.array, found);
+    if (!call.function)
+        return error_set(ENOTSUP, "found a wrapper around something that is no tensor");
 
-    struct value callee = value_part(value, OBJECT_CALLEE);
-    struct value arguments = value_part(value, OBJECT_ARGUMENTS);
-    const struct function *function;
-    for (int i = 0; i < MAX_WRAPPERS && (function = find_function(callee)); i++) {
-        struct value first = value_item(arguments, 0);
-        switch (function->role) {
-        case ROLE_TENSOR:
-        case ROLE_TYPED_TENSOR:
-            return describe_tensor(storages, arguments, function->role == ROLE_TYPED_TENSOR, found);
-        case ROLE_WRAPPER:
-            if (ndarray_probe(first))
-                return ndarray_describe(first, found);
-            callee = value_part(first, OBJECT_CALLEE);
-            arguments = value_part(first, OBJECT_ARGUMENTS);
-            break;
-        case ROLE_SUBCLASS:
-            callee = first;
-            arguments = value_item(arguments, 2);
-            break;
-        case ROLE_NO_ARRAY:
-            return error_set(ENOTSUP, "found %s, expected a plain array", function->what);
-        }
+    enum role role = call.function->role;
+    if (role == ROLE_NO_ARRAY)
+        return error_set(ENOTSUP, "found %s, expected a plain array", call.function->what);
+    if (role == ROLE_QUANTIZED || role == ROLE_SPARSE) {
+        found->addition = true;
+        return role == ROLE_SPARSE ? describe_sparse(storages, call, found)
+                                   : describe_quantized(storages, call, found);
     }
-    return error_set(ENOTSUP, "found a wrapper around something that is no tensor");
+    struct view view;
+    int rc = parse_view(storages, call, &view);
+    return rc < 0 ? rc : view_describe(&view, found);
 }

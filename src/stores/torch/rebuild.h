@@ -8,6 +8,9 @@
 /* Whether a value stands for a tensor, a storage or a NumPy array, even one that we cannot show. */
 bool rebuild_probe(struct value value);
 
+/* Likewise for the kinds that the first release took for any other object. */
+bool rebuild_probe_further(struct value value);
+
 /* The Python attributes that were saved with it; else absent. */
 struct value rebuild_attributes(struct value value);
 

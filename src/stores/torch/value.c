@@ -3,6 +3,9 @@
 #include "base/error.h"
 #include "base/util.h"
 
+#include <inttypes.h>
+#include <stdalign.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,9 +14,10 @@ struct pool_chunk {
     max_align_t bytes[];
 };
 
-static int pool_take(struct pool *pool, size_t size, void **out_memory)
+int pool_take(struct pool *pool, size_t size, void **out_memory)
 {
-    if (size > pool->left) {
+    size = align_up(size, alignof(struct value));
+    if (size > pool->left || !pool->chunks) {
         /* Large chunks go back to the system when they are freed, and do not linger in a daemon. */
         size_t room = max_u64(size, max_u64(16 * KIB, pool->total / 4));
         if (pool->total + room > POOL_MAX_BYTES)
@@ -77,6 +81,13 @@ int value_new(struct pool *pool, enum value_kind kind, const struct value *items
     return value_list_add(pool, &node->list, items, count);
 }
 
+int value_new_blob(struct pool *pool, uint64_t offset, uint64_t size, struct value *out_value)
+{
+    const struct value items[] = {{.kind = VALUE_INT, .integer = (int64_t)offset},
+                                  {.kind = VALUE_INT, .integer = (int64_t)size}};
+    return value_new(pool, VALUE_BLOB, items, COUNT_OF(items), out_value);
+}
+
 bool value_starts_with(struct value value, const char *prefix)
 {
     size_t size = strlen(prefix);
@@ -109,4 +120,35 @@ struct value value_lookup(struct value dict, const char *key)
         if (value_is_string(value_item(dict, i), key))
             return value_item(dict, i + 1);
     return (struct value){0};
+}
+
+struct value value_field(struct value object, const char *name)
+{
+    struct value state = value_part(object, OBJECT_STATE);
+    return value_count(state) <= VALUE_MAX_FIELDS ? value_lookup(state, name) : (struct value){0};
+}
+
+bool value_to_shape(struct value value, int64_t out_shape[NPYFS_MAX_RANK], size_t *out_rank)
+{
+    if (value_is_call(value, "torch", "Size"))
+        value = value_argument(value, 0);
+    *out_rank = value_count(value);
+    if ((value.kind != VALUE_TUPLE && value.kind != VALUE_LIST) || *out_rank > NPYFS_MAX_RANK)
+        return false;
+    for (size_t i = 0; i < *out_rank; i++) {
+        if (!value_is_size(value_item(value, i)))
+            return false;
+        out_shape[i] = value_item(value, i).integer;
+    }
+    return true;
+}
+
+struct value_text value_text(struct value value)
+{
+    struct value_text out = {""};
+    if (value.kind == VALUE_INT)
+        snprintf(out.text, sizeof out.text, "%" PRId64, value.integer);
+    else if (value.kind == VALUE_STRING)
+        memcpy(out.text, value.bytes, min_u64(value.size, VALUE_TEXT_MAX));
+    return out;
 }

@@ -2,6 +2,7 @@
 #ifndef STORES_TORCH_VALUE_H
 #define STORES_TORCH_VALUE_H
 
+#include <npyfs/tensor.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -17,6 +18,8 @@ struct pool {
     size_t total;
 };
 
+/* Gives memory that is aligned for any value. */
+int pool_take(struct pool *pool, size_t size, void **out_memory);
 void pool_deinit(struct pool *pool);
 
 enum value_kind {
@@ -31,6 +34,7 @@ enum value_kind {
 
     /* These have a node, whose items are: */
     VALUE_GLOBAL,     /* a module's name and a name in it */
+    VALUE_BLOB, /* the offset and size of a long string or bytes that stayed in the file */
     VALUE_PERSISTENT, /* the id of something that is kept outside the pickle */
     VALUE_TUPLE,
     VALUE_LIST,   /* also stands for sets */
@@ -67,7 +71,9 @@ struct value_list {
 
 struct value_node {
     struct value_list list;
-    int mark; /* 0; for whoever walks the graph */
+    /* Both start as 0, and are for whoever walks the graph. */
+    int mark;
+    bool used;
 };
 
 int value_list_add(struct pool *pool, struct value_list *list, const struct value *items,
@@ -76,6 +82,8 @@ int value_list_add(struct pool *pool, struct value_list *list, const struct valu
 /* A value with a new node, which holds copies of `items`. */
 int value_new(struct pool *pool, enum value_kind kind, const struct value *items, size_t count,
               struct value *out_value);
+
+int value_new_blob(struct pool *pool, uint64_t offset, uint64_t size, struct value *out_value);
 
 /* What follows takes values of any kind, so that lookups can be chained and checked once. */
 
@@ -99,6 +107,16 @@ static inline struct value value_argument(struct value object, size_t index)
     return value_item(value_part(object, OBJECT_ARGUMENTS), index);
 }
 
+static inline uint64_t value_blob_offset(struct value blob)
+{
+    return (uint64_t)value_item(blob, 0).integer;
+}
+
+static inline uint64_t value_blob_size(struct value blob)
+{
+    return (uint64_t)value_item(blob, 1).integer;
+}
+
 static inline bool value_is_size(struct value value)
 {
     return value.kind == VALUE_INT && value.integer >= 0;
@@ -115,5 +133,23 @@ bool value_is_call(struct value object, const char *package, const char *name);
 
 /* What a dict holds under a string; else absent. Takes time in proportion to the dict. */
 struct value value_lookup(struct value dict, const char *key);
+
+/* The most keys and values that value_field() looks at, so that it takes constant time. */
+#define VALUE_MAX_FIELDS 64
+
+/* An attribute of an object that has few; else absent. */
+struct value value_field(struct value object, const char *name);
+
+/* Reads a tuple, a list or a torch.Size of numbers from 0 up. False for anything else. */
+bool value_to_shape(struct value value, int64_t out_shape[NPYFS_MAX_RANK], size_t *out_rank);
+
+#define VALUE_TEXT_MAX 255
+
+struct value_text {
+    char text[VALUE_TEXT_MAX + 1];
+};
+
+/* A string, cut if need be, or an integer in decimal; else "". Use it in place, for its `text`. */
+struct value_text value_text(struct value value);
 
 #endif

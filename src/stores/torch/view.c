@@ -135,7 +135,7 @@ static void view_destroy(npyfs_tensor *base)
     free(tensor);
 }
 
-static int view_open(const struct index_item *item, npyfs_tensor **out_tensor)
+static int open_item(const struct index_item *item, npyfs_tensor **out_tensor)
 {
     static const struct tensor_ops ops = {.read = view_read, .destroy = view_destroy};
     struct view_tensor *tensor = malloc(sizeof *tensor);
@@ -205,13 +205,44 @@ int view_describe(const struct view *view, struct found *found)
     if (rc < 0 || layout->items == 0 || (rc = place(layout, &kept)) < 0)
         return rc;
     if (kept.dense && !kept.storage.deflated && !kept.flags) {
-        found->item.offset = kept.storage.offset + kept.offset;
+        found->offset = kept.storage.offset + kept.offset;
         return 0;
     }
-    size_t size = offsetof(struct view_item, strides) + layout->rank * sizeof *kept.strides;
-    if (!found_reserve(found, size))
-        return error_no_memory();
-    memcpy(found->extra, &kept, size);
-    found->item.open = view_open;
-    return 0;
+    text_add(&found->extra, &kept,
+             offsetof(struct view_item, strides) + layout->rank * sizeof *kept.strides);
+    found->open = open_item;
+    return text_status(&found->extra);
+}
+
+int view_to_tensor(const struct view *view, struct input *input, npyfs_tensor **out_tensor)
+{
+    struct found found = {0};
+    int rc = view_describe(view, &found);
+    struct index_item item = found_item(&found, input);
+    if (rc == 0)
+        rc = index_item_open(&item, out_tensor);
+    found_deinit(&found);
+    return rc;
+}
+
+int view_pack(const struct view *view, struct text *bytes)
+{
+    struct found found = {0};
+    int rc = view_describe(view, &found);
+    found_deinit(&found);
+    text_add(bytes, view, offsetof(struct view, strides));
+    text_add(bytes, view->strides, view->rank * sizeof *view->strides);
+    text_add(bytes, view->shape, view->rank * sizeof *view->shape);
+    return rc < 0 ? rc : text_status(bytes);
+}
+
+const char *view_unpack(const char *bytes, struct view *out_view)
+{
+    *out_view = (struct view){0};
+    memcpy(out_view, bytes, offsetof(struct view, strides));
+    bytes += offsetof(struct view, strides);
+    size_t size = out_view->rank * sizeof(int64_t);
+    memcpy(out_view->strides, bytes, size);
+    memcpy(out_view->shape, bytes + size, size);
+    return bytes + 2 * size;
 }

@@ -16,14 +16,23 @@ struct view {
     enum dtype_id id;
     unsigned flags;
     struct extent storage;
-    /* In bytes, and not negative. */
+    /* The offset and the strides are in bytes, and not negative. */
     uint64_t offset;
-    int64_t strides[NPYFS_MAX_RANK];
     size_t rank;
+    int64_t strides[NPYFS_MAX_RANK];
     int64_t shape[NPYFS_MAX_RANK];
 };
 
 /* -EIO if the view leaves its storage; -ENOTSUP for flags that make no sense for its type. */
 int view_describe(const struct view *view, struct found *found);
+
+/* Checks the view likewise, and opens it in its file. */
+int view_to_tensor(const struct view *view, struct input *input, npyfs_tensor **out_tensor);
+
+/* Checks the view likewise, and adds it to an item's extra bytes in as few as its rank needs. */
+int view_pack(const struct view *view, struct text *bytes);
+
+/* The reverse. Returns the end of its bytes. */
+const char *view_unpack(const char *bytes, struct view *out_view);
 
 #endif

@@ -10,14 +10,19 @@
 
 #include "base/util.h"
 #include "provider/name.h"
+#include "stores/format.h"
 #include "stores/torch/metadata.h"
 #include "stores/torch/ndarray.h"
 #include "stores/torch/rebuild.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
-/* The budget, in about the bytes that are kept or handled. Real checkpoints use a tenth. */
+/*
+ * The budget, in about the bytes that are kept or handled. Real checkpoints use a tenth. All the
+ * pickles of a store share the base.
+ */
 #define BUDGET_BASE (16 * MIB)
 #define BUDGET_PER_BYTE 16
 enum {
@@ -40,6 +45,7 @@ struct walk {
     uint64_t budget;
     /* How many of each have been met so far. */
     uint64_t tensors;
+    uint64_t skipped;
     uint64_t cycles;
     uint64_t clashes;
 };
@@ -128,9 +134,34 @@ static int visit_sequence(struct walk *walk, struct value sequence, struct route
     return rc;
 }
 
+static struct route into_module(struct route route)
+{
+    route.in_module = route.quiet = true;
+    return route;
+}
+
+/* torch.fx rebuilds a module from its attributes, which are the first argument. */
+static bool rebuilds_graph(struct value callee)
+{
+    return value_starts_with(value_global_in(callee, "torch.fx"), "reduce_");
+}
+
+/* torch.compile wraps a module in one whose state_dict has it under this name. */
+static int visit_compiled(struct walk *walk, struct value module, struct route route)
+{
+    static const char name[] = "_orig_mod";
+    struct value key = {.kind = VALUE_STRING, .size = sizeof name - 1, .bytes = name};
+    return visit_child(walk, key, 0, module, into_module(route));
+}
+
 static int visit_arguments(struct walk *walk, struct value object, struct route route)
 {
     struct value arguments = value_part(object, OBJECT_ARGUMENTS), first = value_item(arguments, 0);
+    if (rebuilds_graph(value_part(object, OBJECT_CALLEE)) && index_renames(walk->index))
+        return visit(walk, first, into_module(route));
+    if (value_is_call(object, "torch._dynamo", "OptimizedModule") && first.kind == VALUE_OBJECT &&
+        index_renames(walk->index))
+        return visit_compiled(walk, first, route);
     int rc = 0;
     /* Python 2 gives an OrderedDict its items as a list of pairs. */
     if (value_is_call(object, "collections", "OrderedDict") && first.kind == VALUE_LIST) {
@@ -173,65 +204,62 @@ static bool repeats_items(struct walk *walk, struct value state, struct value di
     return matched > 0;
 }
 
-static int visit_object(struct walk *walk, struct value object, struct route route)
+/* An object with __slots__ has two sets of attributes. */
+static bool has_slots(struct value state)
 {
-    struct value state = value_part(object, OBJECT_STATE), dict = value_part(object, OBJECT_DICT);
-    if (is_module(walk, object))
-        route.in_module = route.quiet = true;
-    int rc = visit_arguments(walk, object, route);
-    if (rc == 0)
-        rc = visit(walk, value_part(object, OBJECT_LIST), route);
-    if (rc == 0)
-        rc = visit(walk, dict, route);
-    if (rc < 0 || repeats_items(walk, state, dict))
-        return rc;
+    struct value own = value_item(state, 0);
+    return state.kind == VALUE_TUPLE && value_count(state) == 2 &&
+           value_item(state, 1).kind == VALUE_DICT &&
+           (own.kind == VALUE_DICT || own.kind == VALUE_NONE);
+}
 
-    /* An object with __slots__ has two sets of attributes. */
-    struct value own = value_item(state, 0), slots = value_item(state, 1);
-    if (state.kind == VALUE_TUPLE && value_count(state) == 2 && slots.kind == VALUE_DICT &&
-        (own.kind == VALUE_DICT || own.kind == VALUE_NONE)) {
-        rc = own.kind == VALUE_DICT ? visit(walk, own, route) : 0;
-        state = slots;
+static int visit_state(struct walk *walk, struct value state, struct route route)
+{
+    int rc = 0;
+    if (has_slots(state)) {
+        rc = value_item(state, 0).kind == VALUE_DICT ? visit(walk, value_item(state, 0), route) : 0;
+        state = value_item(state, 1);
     }
     route.quiet |= state.kind != VALUE_DICT;
     return rc < 0 ? rc : visit(walk, state, route);
 }
 
-/* Keys such as 1 and "1" give one name. The later tensor gets a suffix. */
-static int add_found(struct walk *walk, const struct found *found)
+static int visit_object(struct walk *walk, struct value object, struct route route)
 {
-    struct index_item item = found->item;
-    item.layout = &found->layout;
-    item.input = walk->storages->input;
-    item.extra = found->extra;
-
-    struct text *name = &walk->name;
-    size_t size = name->size;
-    int rc;
-    while ((rc = index_has(walk->index, name->data, name->size)) > 0) {
-        text_truncate(name, size);
-        text_add_format(name, "~%" PRIu64, ++walk->clashes);
-        walk->cost += name->size;
-        if ((rc = text_status(name)) < 0)
-            return rc;
-    }
-    item.name = name->data;
-    item.name_size = name->size;
-    rc = rc < 0 ? error_prefix(rc, "tensor %s", name->data) : index_add(walk->index, &item);
-    text_truncate(name, size);
-    return rc;
+    struct value state = value_part(object, OBJECT_STATE), dict = value_part(object, OBJECT_DICT);
+    if (is_module(walk, object))
+        route = into_module(route);
+    int rc = visit_arguments(walk, object, route);
+    if (rc == 0)
+        rc = visit(walk, value_part(object, OBJECT_LIST), route);
+    if (rc == 0)
+        rc = visit(walk, dict, route);
+    return rc < 0 || repeats_items(walk, state, dict) ? rc : visit_state(walk, state, route);
 }
 
-static int add_tensor(struct walk *walk, struct value value)
+/* Warns of the value at the present name, with this thread's error as the reason. */
+static void leave_out(struct walk *walk)
+{
+    walk->skipped++;
+    walk->cost += COST_TENSOR + walk->name.size;
+    index_skip(walk->index, walk->name.data, walk->name.size, "%s", npyfs_last_error());
+}
+
+typedef int describe_fn(struct storage_set *storages, struct value value, struct found *found);
+
+static int add_tensor(struct walk *walk, struct value value, describe_fn *describe)
 {
     struct found found = {0};
-    int rc = rebuild_describe(walk->storages, value, &found);
+    int rc = describe(walk->storages, value, &found);
     walk->tensors++;
-    walk->cost += COST_TENSOR + walk->name.size + found.item.extra_size;
-    if (rc == 0) {
-        rc = add_found(walk, &found);
-    } else if (rc == -ENOTSUP) {
-        index_skip(walk->index, walk->name.data, walk->name.size, "%s", npyfs_last_error());
+    walk->cost += COST_TENSOR + walk->name.size + found.extra.size;
+    struct index_item item = found_item(&found, walk->storages->input);
+    if (found.addition && !index_allows_additions(walk->index)) {
+        rc = 0;
+    } else if (rc == 0) {
+        rc = index_add_numbered(walk->index, &item, &walk->name, &walk->clashes);
+    } else if (rc == -ENOTSUP || (found.addition && !is_lack_of_resources(rc))) {
+        leave_out(walk);
         rc = 0;
     } else {
         rc = error_prefix(rc, "tensor %s", walk->name.data);
@@ -240,22 +268,105 @@ static int add_tensor(struct walk *walk, struct value value)
     return rc;
 }
 
+/* Like a list, except that a scalar stands for its one element. */
+static int visit_objects(struct walk *walk, struct value items, bool scalar, struct route route)
+{
+    if (!index_allows_additions(walk->index))
+        return 0;
+    uint64_t tensors = walk->tensors;
+    int rc = visit(walk, scalar ? value_item(items, 0) : items, route);
+    /* At the root, whoever asked for the walk has the word. */
+    if (rc == 0 && walk->tensors == tensors && route.depth > 1) {
+        error_record("found a NumPy array of objects with no array among them");
+        walk->tensors++;
+        leave_out(walk);
+    }
+    return rc;
+}
+
+static int add_mask(struct walk *walk, struct value value)
+{
+    size_t size = walk->name.size;
+    text_add_string(&walk->name, "/mask");
+    int rc = text_status(&walk->name);
+    if (rc == 0)
+        rc = add_tensor(walk, value, ndarray_describe_mask);
+    text_truncate(&walk->name, size);
+    return rc;
+}
+
 static int visit_tensor(struct walk *walk, struct value value, struct route route)
 {
+    bool scalar;
+    struct value objects = ndarray_objects(value, &scalar);
+    if (objects.kind != VALUE_ABSENT)
+        return visit_objects(walk, objects, scalar, route);
     if (!route.named) {
         /* A tensor that was saved by itself takes the name of its file. */
+        const struct member *stream = walk->storages->stream;
         const char *leaf = path_leaf(walk->storages->input->path);
-        text_add(&walk->name, leaf, path_stem_size(leaf));
+        text_add(&walk->name, leaf, file_stem_size(leaf, stream && stream->extent.deflated));
     }
     int rc = text_status(&walk->name);
-    if (rc < 0 || (rc = add_tensor(walk, value)) < 0)
+    if (rc < 0 || (rc = add_tensor(walk, value, rebuild_describe)) < 0)
         return rc;
+    if (ndarray_is_masked(value))
+        return add_mask(walk, value);
+
     route.named = route.quiet = true;
-    return visit(walk, rebuild_attributes(value), route);
+    struct value attributes = rebuild_attributes(value);
+    return has_slots(attributes) && index_renames(walk->index)
+               ? visit_state(walk, attributes, route)
+               : visit(walk, attributes, route);
+}
+
+/* The first release showed the arrays among the parts of such an object, such as a fill value. */
+static int visit_further_tensor(struct walk *walk, struct value value, struct route route)
+{
+    size_t size = walk->name.size;
+    int rc = index_allows_additions(walk->index) ? visit_tensor(walk, value, route) : 0;
+    text_truncate(&walk->name, size);
+    /* Only its own formats have no blobs. */
+    bool had_names = !walk->storages->stream && !index_renames(walk->index);
+    return rc == 0 && had_names ? visit_object(walk, value, route) : rc;
+}
+
+/* An id of torch.package is ("reduce_package", number, function, arguments). */
+static int visit_persistent(struct walk *walk, struct value id, struct route route)
+{
+    struct value tag = value_item(id, 0), arguments = value_item(id, 3);
+    route.quiet = true;
+    if (value_is_string(tag, "reduce_package") && index_allows_additions(walk->index))
+        return rebuilds_graph(value_item(id, 2))
+                   ? visit(walk, value_item(arguments, 0), into_module(route))
+                   : visit(walk, arguments, route);
+    /* Old checkpoints refer so to the class of a module. */
+    if (!value_is_string(tag, "module")) {
+        error_record("found a value that is kept outside the pickle");
+        leave_out(walk);
+    }
+    return 0;
+}
+
+static int visit_other_object(struct walk *walk, struct value object, struct route route)
+{
+    uint64_t tensors = walk->tensors;
+    int rc = visit_object(walk, object, route);
+    if (rc == 0 && walk->tensors == tensors && ndarray_resembles(object)) {
+        struct value callee = value_part(object, OBJECT_CALLEE);
+        error_record("found an array of the unknown class %s.%s",
+                     value_text(value_item(callee, 0)).text,
+                     value_text(value_item(callee, 1)).text);
+        walk->tensors++;
+        leave_out(walk);
+    }
+    return rc;
 }
 
 static int visit_node(struct walk *walk, struct value value, struct route route)
 {
+    if (rebuild_probe_further(value))
+        return visit_further_tensor(walk, value, route);
     switch (value.kind) {
     case VALUE_TUPLE:
     case VALUE_LIST:
@@ -263,9 +374,9 @@ static int visit_node(struct walk *walk, struct value value, struct route route)
     case VALUE_DICT:
         return visit_dict(walk, value, route);
     case VALUE_OBJECT:
-        return visit_object(walk, value, route);
+        return visit_other_object(walk, value, route);
     default:
-        return 0;
+        return visit_persistent(walk, value_item(value, 0), route);
     }
 }
 
@@ -307,16 +418,52 @@ static int visit(struct walk *walk, struct value value, struct route route)
     return rc;
 }
 
+/* A tensor may lie where no name leads, such as in a key. A tensor left out has storages too. */
+static void name_unused_storages(struct walk *walk, const struct pickle *pickle)
+{
+    for (size_t i = 0; walk->skipped == 0 && i < pickle->persistent.count; i++) {
+        struct value id = pickle->persistent.items[i];
+        if (storage_probe(id) && !id.node->used)
+            index_warn(walk->index,
+                       "%s: storage %s is left out: it is no value of a dict, a list or an object",
+                       walk->storages->input->path,
+                       value_text(value_item(value_item(id, 0), STORAGE_ID_KEY)).text);
+    }
+}
+
 int walk_pickle(struct index *index, struct storage_set *storages, const struct pickle *pickle,
                 const char *folder)
 {
-    struct walk walk = {.index = index,
-                        .storages = storages,
-                        .budget = BUDGET_BASE + (uint64_t)pickle->size * BUDGET_PER_BYTE};
+    uint64_t *overdraft = index_overdraft(index), own = (uint64_t)pickle->size * BUDGET_PER_BYTE;
+    struct walk walk = {
+        .index = index, .storages = storages, .budget = own + BUDGET_BASE - *overdraft};
     text_add_string(&walk.name, folder);
     int rc = text_status(&walk.name);
     if (rc == 0)
         rc = visit(&walk, pickle->root, (struct route){.named = *folder != '\0'});
+    if (rc == 0)
+        name_unused_storages(&walk, pickle);
+    *overdraft = min_u64(*overdraft + walk.cost - min_u64(walk.cost, own), BUDGET_BASE);
+    storages->arrays_met += walk.tensors;
     text_deinit(&walk.name);
+    return rc;
+}
+
+int walk_series(struct index *index, const struct pickle_reader *reader, series_fn *load,
+                void *context)
+{
+    int rc = load(index, context, "");
+    for (size_t number = 1; rc == 0 && reader->at < reader->end && index_allows_additions(index);
+         number++) {
+        char folder[24];
+        uint64_t start = reader->at;
+        snprintf(folder, sizeof folder, "%zu", number);
+        rc = load(index, context, folder);
+        if (rc < 0 && !is_lack_of_resources(rc)) {
+            index_warn(index, "%s: the %" PRIu64 " bytes from byte %" PRIu64 " on are left out: %s",
+                       reader->member->input->path, reader->end - start, start, npyfs_last_error());
+            return 0;
+        }
+    }
     return rc;
 }

@@ -25,9 +25,9 @@ static void add_to_sum(struct array *array, const uint8_t *bytes, size_t size)
 /* Extends the sum by bytes that were just read, if they go on from where it stands. */
 static int sum_stored(struct array *array, uint64_t offset, const uint8_t *bytes, size_t size)
 {
-    while (array->summed < array->item.header_size) {
+    while (array->summed < array->item.offset) {
         uint8_t header[KIB];
-        size_t count = min_u64(sizeof header, array->item.header_size - array->summed);
+        size_t count = min_u64(sizeof header, array->item.offset - array->summed);
         int rc = member_read(&array->member, array->summed, header, count);
         if (rc < 0)
             return rc;
@@ -42,14 +42,14 @@ static int sum_stored(struct array *array, uint64_t offset, const uint8_t *bytes
 static int array_read(npyfs_tensor *base, uint64_t offset, void *buffer, size_t size)
 {
     struct array *array = CONTAINER_OF(base, struct array, base);
-    offset += array->item.header_size;
+    offset += array->item.offset;
     int rc = member_read(&array->member, offset, buffer, size);
     /* No reader waits for the sum. Inflating keeps its own. */
     if (rc == 0 && !array->item.extent.deflated && !atomic_exchange(&array->summing, true)) {
         rc = sum_stored(array, offset, buffer, size);
         atomic_store(&array->summing, false);
     }
-    return rc < 0 ? error_prefix(rc, "member %s", array->item.name) : 0;
+    return rc < 0 && array->item.name[0] ? error_prefix(rc, "member %s", array->item.name) : rc;
 }
 
 static void array_destroy(npyfs_tensor *base)
@@ -70,9 +70,19 @@ int array_open(const struct index_item *item, npyfs_tensor **out_tensor)
     const struct extent *extent = &array->item.extent;
     member_init(&array->member, item->input, extent);
     if (!extent->deflated) {
-        array->base.data = (void *)(item->input->map + extent->offset + array->item.header_size);
+        array->base.data = (void *)(item->input->map + extent->offset + array->item.offset);
         array->base.input = item->input;
     }
     *out_tensor = &array->base;
     return 0;
+}
+
+int array_in_stream(const struct layout *layout, struct input *input, const struct extent *stream,
+                    uint64_t offset, npyfs_tensor **out_tensor)
+{
+    if (!stream->deflated)
+        return tensor_from_input(layout, input, stream->offset + offset, out_tensor);
+    struct array_item extra = {.extent = *stream, .offset = offset};
+    return array_open(&(struct index_item){.layout = layout, .input = input, .extra = &extra},
+                      out_tensor);
 }

@@ -29,9 +29,6 @@ enum {
     EXTRA_ZIP64 = 1
 };
 
-/* Two bits of deflate can stand for 258 bytes, and no more. */
-#define DEFLATE_MAX_RATIO 1032
-
 /* What the end records say of the central directory. */
 struct trailer {
     uint64_t position;

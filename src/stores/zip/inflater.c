@@ -92,6 +92,11 @@ int inflater_new(int fd, const struct extent *extent, struct inflater **out_infl
     return 0;
 }
 
+void inflater_set_file(struct inflater *inflater, int fd)
+{
+    inflater->fd = fd;
+}
+
 bool inflater_is_inherited(const struct inflater *inflater)
 {
     return inflater->owner != getpid();

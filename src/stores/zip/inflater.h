@@ -10,6 +10,9 @@ struct inflater;
 int inflater_new(int fd, const struct extent *extent, struct inflater **out_inflater);
 void inflater_free(struct inflater *inflater);
 
+/* Borrows another descriptor of the same file instead, while no thread reads. */
+void inflater_set_file(struct inflater *inflater, int fd);
+
 /*
  * Whether it came through fork(), when another thread may have been halfway through a read. Such
  * an inflater cannot be read, and inflater_free() leaves it alone.

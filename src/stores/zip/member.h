@@ -4,6 +4,9 @@
 
 #include "base/file.h"
 
+/* Two bits of deflate can stand for 258 bytes, and no more. */
+#define DEFLATE_MAX_RATIO 1032
+
 /* Where a member lies in its file. Plain bytes. */
 struct extent {
     uint64_t offset;
@@ -11,6 +14,8 @@ struct extent {
     uint64_t packed_size;
     uint32_t crc;
     bool deflated;
+    /* Many tensors lie in it, so each had better go on inflating where the last one stopped. */
+    bool shared;
 };
 
 /* -EIO unless `crc` is the member's. */
@@ -31,6 +36,9 @@ void member_deinit(struct member *member);
  * inflate, or, from the read of its last byte on, if a deflated member has the wrong CRC.
  */
 int member_read(struct member *member, uint64_t offset, void *buffer, size_t size);
+
+/* The same, in the form that npy_scan() takes. */
+int member_read_any(void *member, uint64_t offset, void *buffer, size_t size);
 
 /* For many small reads in a row, which are only good once input_verify() has passed after them. */
 int member_read_unverified(struct member *member, uint64_t offset, void *buffer, size_t size);

@@ -4,6 +4,7 @@
 #include "npy/scan.h"
 #include "provider/name.h"
 #include "stores/damage.h"
+#include "stores/torch/pickle_file.h"
 #include "stores/zip/array.h"
 
 #include <string.h>
@@ -15,6 +16,7 @@ struct npz {
     struct index *index;
     const struct zip *zip;
     uint64_t header_bytes;
+    uint64_t pickle_allowance; /* for all members together */
 };
 
 static int read_header(void *member, uint64_t offset, void *buffer, size_t size)
@@ -36,9 +38,31 @@ static int scan_member(struct npz *npz, const struct zip_entry *entry, struct la
     member_deinit(&member);
 
     npz->header_bytes += header_size > SHORT_HEADER ? header_size : 0;
-    out_item->header_size = (uint32_t)header_size;
+    out_item->offset = header_size;
     memcpy(out_item->name, entry->name, min_u64(entry->name_size, sizeof out_item->name - 1));
     return rc;
+}
+
+/* Shows the arrays in a member of objects under its name. Another member keeps its `refusal`. */
+static int add_objects(struct npz *npz, const struct index_item *item, const struct extent *extent,
+                       int refusal)
+{
+    struct pickle_file file;
+    struct text name = {0};
+    size_t header_size;
+    pickle_file_init(&file, npz->zip->input, extent);
+    file.reader.allowance = npz->pickle_allowance;
+    name_add_bytes(&name, item->name, item->name_size);
+    text_add_string(&name, "");
+    int rc = name.failed ? text_status(&name) : refusal;
+    if (rc == refusal &&
+        npy_scan_objects(read_header, &file.member, 0, extent->size, &header_size) &&
+        (rc = pickle_file_read(&file, header_size)) == 0)
+        rc = pickle_file_walk_objects(npz->index, &file, name.data);
+    npz->pickle_allowance = file.reader.allowance;
+    text_deinit(&name);
+    pickle_file_deinit(&file);
+    return rc == 0 || is_lack_of_resources(rc) ? rc : refusal;
 }
 
 /* Members stand alone, as in numpy.load: one that is bad takes no other with it. */
@@ -57,6 +81,9 @@ static int add_member(struct npz *npz, const struct zip_entry *entry)
         item.name_size -= strlen(NAME_SUFFIX);
 
     int rc = scan_member(npz, entry, &layout, &found);
+    if (rc == -EINVAL && index_allows_additions(npz->index) &&
+        (rc = add_objects(npz, &item, &found.extent, rc)) == 0)
+        return 0;
     if (rc == -EINVAL || rc == -ENOTSUP || rc == -EIO || rc == -EFBIG) {
         index_skip(npz->index, item.name, item.name_size, "%s", npyfs_last_error());
         return 0;
@@ -86,7 +113,8 @@ static int check_for_arrays(const struct zip *zip)
 
 int npz_load(struct index *index, const struct zip *zip)
 {
-    struct npz npz = {.index = index, .zip = zip};
+    struct npz npz = {
+        .index = index, .zip = zip, .pickle_allowance = pickle_reader_allowance(zip->size)};
     int rc = check_for_arrays(zip);
     for (size_t i = 0; rc == 0 && i < zip->count; i++) {
         const struct zip_entry *entry = &zip->entries[i];
