@@ -22,11 +22,12 @@ struct reading {
     /* The cells to take from each line; the survey's columns, or one fewer. */
     uint64_t columns;
     bool bare_rows_count;
+    bool too_few;
     /* The decimal mark that the text has used so far, or 0. */
     char mark;
 };
 
-static const struct dtype *type_to_read(const struct dtype *stored)
+const struct dtype *text_type_for(const struct dtype *stored)
 {
     switch (stored->id) {
     case DTYPE_FLOAT6_E2M3FN:
@@ -111,6 +112,7 @@ static int fit_shape(struct reading *reading)
             (reading->columns == width || reading->columns == 1 || rows == 1))
             return 0;
     }
+    reading->too_few = survey->rows * (survey->columns - survey->open_ended) < total;
     return error_set(EINVAL,
                      "found %" PRIu64 " x %" PRIu64 " values from line %" PRIu64
                      " on, expected %" PRIu64 " x %" PRIu64 " for %s",
@@ -121,7 +123,7 @@ static int fit_shape(struct reading *reading)
 static int plan_like(struct reading *reading, const struct layout *like)
 {
     int rc =
-        layout_init(&reading->layout, type_to_read(like->dtype), like->rank, like->shape, false);
+        layout_init(&reading->layout, text_type_for(like->dtype), like->rank, like->shape, false);
     if (rc == 0)
         rc = fields_init(&reading->fields, reading->layout.dtype);
     if (rc == 0)
@@ -257,7 +259,9 @@ int text_check_size(uint64_t size)
     return error_set(EFBIG, "found text of over 4 GiB, which is the limit; save it as NPY");
 }
 
-int text_read(const void *bytes, size_t size, const struct layout *like, npyfs_tensor **out_tensor)
+/* `out_unfinished` tells whether a failure may only mean that more lines are to come. */
+static int read_text(const void *bytes, size_t size, const struct layout *like,
+                     npyfs_tensor **out_tensor, bool *out_unfinished)
 {
     *out_tensor = NULL;
     struct reading reading = {0};
@@ -283,7 +287,23 @@ int text_read(const void *bytes, size_t size, const struct layout *like, npyfs_t
         *out_tensor = tensor;
     else
         npyfs_tensor_release(tensor);
+    *out_unfinished = reading.survey.body.line == 0 || reading.too_few;
     fields_deinit(&reading.fields);
     text_deinit(&converted);
     return rc;
+}
+
+int text_read(const void *bytes, size_t size, const struct layout *like, npyfs_tensor **out_tensor)
+{
+    bool unfinished;
+    return read_text(bytes, size, like, out_tensor, &unfinished);
+}
+
+int text_check_start(const void *bytes, size_t size, const struct layout *like)
+{
+    npyfs_tensor *tensor;
+    bool unfinished;
+    int rc = read_text(bytes, size, like, &tensor, &unfinished);
+    npyfs_tensor_release(tensor);
+    return unfinished ? 0 : rc;
 }

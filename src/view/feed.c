@@ -4,6 +4,7 @@
 #include "tensor/convert.h"
 #include "tensor/slice.h"
 #include "tensor/widen.h"
+#include "text/read.h"
 
 #include <inttypes.h>
 
@@ -152,11 +153,14 @@ static int parse_part(const struct feed *feed, const struct layout *present, con
                          "found a write to a slice of the raw blocks of %s, expected values",
                          layout_describe(present).text);
     npyfs_tensor *values = NULL;
+    struct layout like;
     int rc = slice_init(slice, feed->index, present);
+    if (rc == 0)
+        rc = retype(&slice->layout, text_type_for(present->dtype), &like);
     if (rc == 0)
         rc = retype(&slice->layout, type_of_items(present->dtype), &slice->layout);
     if (rc == 0)
-        rc = feed->kind->parse(bytes, size, &slice->layout, feed->form, &values);
+        rc = feed->kind->parse(bytes, size, &like, feed->form, &values);
     if (rc == 0)
         rc = conform(values, &slice->layout, out_part);
     npyfs_tensor_release(values);
@@ -207,6 +211,19 @@ int feed_commit(struct feed *feed, const void *bytes, size_t size)
         rc = feed_new(feed, bytes, size);
     else if (rc == 0)
         rc = feed_whole(feed, &present->layout, bytes, size);
+    npyfs_tensor_release(present);
+    return rc;
+}
+
+int feed_check_lines(const struct feed *feed, const void *bytes, size_t size)
+{
+    struct entry entry;
+    struct slice slice;
+    npyfs_tensor *present = NULL;
+    int rc = 0;
+    if (!feed->created && view_load(feed->provider, feed->path, false, &entry, &present) == 0 &&
+        slice_init(&slice, feed->index, &present->layout) == 0)
+        rc = text_check_start(bytes, size, &slice.layout);
     npyfs_tensor_release(present);
     return rc;
 }

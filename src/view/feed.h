@@ -7,7 +7,7 @@
 struct feed {
     npyfs_provider *provider;
     /* Of the tensor's own file, and the name to keep beside that where it had to be cut. */
-    const char *path;
+    char *path;
     const char *name;
     /* One that can parse, and the part to change; NULL for the whole tensor. */
     const struct view_kind *kind;
@@ -21,5 +21,11 @@ struct feed {
 
 /* A failure changes nothing. -EINVAL says what is wrong with the bytes. */
 int feed_commit(struct feed *feed, const void *bytes, size_t size);
+
+/*
+ * For the first lines of text: fails as feed_commit() would if no further lines could make them fit
+ * the tensor that exists. A shell ignores a failure to close, but not one to write.
+ */
+int feed_check_lines(const struct feed *feed, const void *bytes, size_t size);
 
 #endif

@@ -25,11 +25,6 @@ const struct view_kind *view_kind_named(const char *ending)
     return find_kind(ending, strlen(ending));
 }
 
-const char *view_ending(size_t index)
-{
-    return view_kinds[index] ? view_kinds[index]->ending : NULL;
-}
-
 bool view_name_parse(const char *path, struct view_name *out_name)
 {
     const char *leaf = path_leaf(path), *index = slice_find(leaf);
@@ -84,13 +79,12 @@ static int init_slice(struct slice *slice, const char *index, const struct layou
 }
 
 /* Turns the entry of a tensor into that of its view. */
-static void resize_entry(struct entry *entry, const struct view_kind *kind, uint64_t size)
+static void resize_entry(struct entry *entry, uint64_t size)
 {
     for (enum npy_view form = 0; form < NPY_VIEW_COUNT; form++)
         entry->size[form] = size == VIEW_SIZE_UNKNOWN ? 0 : size;
     entry->array_count = 0;
-    if (!kind || !kind->parse)
-        entry->attributes.mode &= ~0222u;
+    entry->offered = entry->served = false;
 }
 
 static int stat_tensor_view(npyfs_provider *provider, const char *tensor_path,
@@ -103,8 +97,7 @@ static int stat_tensor_view(npyfs_provider *provider, const char *tensor_path,
     struct slice slice;
     rc = init_slice(&slice, name->index, &tensor->layout, form);
     if (rc == 0)
-        resize_entry(entry, name->kind,
-                     name->kind->measure ? name->kind->measure(&slice.layout, form) : 0);
+        resize_entry(entry, name->kind->measure ? name->kind->measure(&slice.layout, form) : 0);
     npyfs_tensor_release(tensor);
     return rc;
 }
@@ -122,7 +115,7 @@ static int entry_from_folder(npyfs_provider *provider, const char *path, struct 
     } while (rc == -ENOENT && *folder);
     free(folder);
     out_entry->folder = false;
-    out_entry->attributes.mode = 0444;
+    out_entry->attributes.mode &= 0666;
     return rc;
 }
 
@@ -136,7 +129,7 @@ int view_stat(npyfs_provider *provider, const char *path, enum npy_view form,
             continue;
         if (rc < 0 || (rc = entry_from_folder(provider, path, out_entry)) < 0)
             return rc;
-        resize_entry(out_entry, NULL, found.size[form]);
+        resize_entry(out_entry, found.size[form]);
         out_entry->folder = found.folder;
         out_entry->attributes.mode |= found.folder ? 0111 : 0;
         return 0;
@@ -209,7 +202,7 @@ static int open_tensor_view(npyfs_provider *provider, const char *path, enum npy
     if (rc == 0)
         rc = view_of_tensor(name.kind, tensor, tensor_name.data, name.index, form, out_view);
     if (*out_view)
-        resize_entry(out_entry, name.kind, (*out_view)->size);
+        resize_entry(out_entry, (*out_view)->size);
     npyfs_tensor_release(tensor);
     text_deinit(&tensor_name);
     free(tensor_path);
@@ -229,7 +222,7 @@ int view_open(npyfs_provider *provider, const char *path, enum npy_view form,
             view_release(view);
             return rc;
         }
-        resize_entry(out_entry, NULL, view->size);
+        resize_entry(out_entry, view->size);
         *out_view = view;
         return 0;
     }

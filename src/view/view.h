@@ -10,9 +10,6 @@
 /* The kind of view of a tensor whose ending is `ending`, such as "csv"; NULL if there is none. */
 const struct view_kind *view_kind_named(const char *ending);
 
-/* The endings of all such kinds in turn, from an `index` of 0 on; NULL after the last. */
-const char *view_ending(size_t index);
-
 /* A file name such as "w.csv[:8]", in parts. */
 struct view_name {
     const struct view_kind *kind;
