@@ -31,7 +31,8 @@ static int report(void *path, const char *fault)
 
 static int read_through(npyfs_tensor *tensor, void *buffer)
 {
-    uint64_t bytes = tensor->layout.bytes;
+    /* Nothing is stored of a tensor that a job offers. */
+    uint64_t bytes = is_outline(tensor) ? 0 : tensor->layout.bytes;
     for (uint64_t offset = 0; offset < bytes; offset += PIECE_SIZE) {
         size_t size = min_u64(PIECE_SIZE, bytes - offset);
         int rc = npyfs_tensor_read(tensor, offset, buffer, size);
