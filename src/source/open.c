@@ -7,6 +7,7 @@
 #include "provider/name.h"
 #include "source/anchor.h"
 #include "source/binding.h"
+#include "source/inner.h"
 #include "source/load.h"
 
 #include <libgen.h>
@@ -109,12 +110,28 @@ static int open_store(const char *path, bool under_overlay, const npyfs_options 
     return rc < 0 || under_overlay ? rc : show_weights(path, options, out_provider);
 }
 
+static int open_inner(const char *path, const struct recipe *inner, bool under_overlay,
+                      struct opening opening, npyfs_provider **out_provider)
+{
+    if (under_overlay)
+        return error_set(EINVAL, "%s is inside a source, but an overlay goes over whole stores",
+                         path);
+    int rc = open_named(inner, opening, out_provider);
+    return rc == -ENOENT || rc == -ENOTDIR ? error_prefix(rc, "%s", path) : rc;
+}
+
 static int open_path(const char *path, bool under_overlay, struct opening opening,
                      npyfs_provider **out_provider)
 {
-    struct recipe *mount;
-    int rc = recipe_of_folder(path, &mount);
-    if (rc < 0)
+    struct recipe *mount, *inner;
+    int rc = recipe_of_inner_path(path, &inner);
+    if (inner)
+        rc = open_inner(path, inner, under_overlay, opening, out_provider);
+    if (rc < 0 || inner) {
+        free(inner);
+        return rc;
+    }
+    if ((rc = recipe_of_folder(path, &mount)) < 0)
         return rc;
     opening.options.flags &= ~NPYFS_OPEN_CREATE;
     if (!mount && !arena_probe(path))
