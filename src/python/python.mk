@@ -24,3 +24,6 @@ $(PYTHON_PACKAGE)/%: src/python/npyfs/%
 	cp $< $@
 
 -include $(PYTHON_OBJECTS:.o=.d)
+
+# The program carries this module inside it.
+$(BUILD)/src/cli/run/site.o: src/cli/run/sitecustomize.py
