@@ -11,6 +11,7 @@ enum {
 };
 
 int command_array(int argc, char **argv);
+int command_cat(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_diff(int argc, char **argv);
 int command_export(int argc, char **argv);
