@@ -17,6 +17,7 @@ int command_diff(int argc, char **argv);
 int command_export(int argc, char **argv);
 int command_import(int argc, char **argv);
 int command_ls(int argc, char **argv);
+int command_run(int argc, char **argv);
 int command_salvage(int argc, char **argv);
 int command_show(int argc, char **argv);
 int command_status(int argc, char **argv);
