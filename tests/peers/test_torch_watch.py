@@ -1,6 +1,7 @@
 """npyfs.torch.watch, within one process."""
 
 import inspect
+import math
 import os
 import random
 import signal
@@ -8,11 +9,14 @@ import subprocess
 import sys
 import time
 import types
+import warnings
 
 import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
+
+from torch_kit import counting_backend, grad_scaler  # noqa: E402
 
 import npyfs.torch  # noqa: E402
 
@@ -245,3 +249,77 @@ def test_sparse_gradients_are_published_dense(arena):
 def test_a_senseless_rate_is_refused(arena, model, optimizer, options):
     with pytest.raises(ValueError, match="expected"):
         npyfs.torch.watch(arena, model, optimizer, **options)
+
+
+def test_an_8_bit_optimizer_and_an_int8_layer_show_their_parts(arena):
+    quantization = pytest.importorskip("torchao.quantization")
+    state_type = pytest.importorskip("torchao.optim.subclass_8bit").OptimState8bit
+    model = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Linear(32, 256))
+    quantization.quantize_(model[0], quantization.Int8WeightOnlyConfig())
+    optimizer = pytest.importorskip("torchao.optim").AdamW8bit(model[1].parameters())
+    watch = npyfs.torch.watch(arena, model, optimizer, history=1, on_nan="raise")
+    model(torch.ones(1, 32)).sum().backward()
+    with torch.compiler.set_stance("force_eager"):
+        optimizer.step()
+    watch.stop()
+
+    average = optimizer.state[model[1].weight]["exp_avg"]
+    assert isinstance(average, state_type)
+    assert np.array_equal(arena["run/optimizer/1.weight/exp_avg/codes"], average.codes)
+    layer = {arena.tensor(name).dtype for name in arena if name.startswith("run/params/0.weight/")}
+    assert "int8" in layer and "run/params/1.weight" in arena
+
+
+@pytest.mark.parametrize("on_demand", [False, True])
+def test_a_tensor_that_cannot_be_stored_is_left_out_with_one_warning(
+    arena, model, optimizer, on_demand
+):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        model.register_buffer("ragged", torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]))
+    with npyfs.torch.watch(arena, model, optimizer, every=1, on_demand=on_demand):
+        with pytest.warns(RuntimeWarning, match="run/buffers/ragged is left out") as caught:
+            train(model, optimizer, 3)
+        assert len(caught) == 1 and arena["run/step"] == 3
+
+
+def test_steps_that_a_scaler_skips_are_seen_and_shown(arena, model, optimizer):
+    del model.unused
+    scaler = grad_scaler(init_scale=4.0)
+    npyfs.torch.watch(arena, model, optimizer, every=1)
+    with pytest.warns(RuntimeWarning, match="stalled at step 1") as caught:
+        for factor in [1, math.nan, math.nan, math.nan, math.nan]:
+            scaler.scale(model() * factor).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert (len(caught), arena["run/step"], arena["run/skipped_steps"]) == (1, 1, 4)
+    assert np.isnan(arena["run/grads/norm.bias"]).all()
+
+
+@pytest.mark.skipif(not hasattr(torch, "compiler"), reason="no torch.compile")
+@pytest.mark.parametrize("directly", [False, True])
+def test_a_compiled_step_is_compiled_without_npyfs(arena, model, directly):
+    del model.unused
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    watch = npyfs.torch.watch(arena, model, optimizer, every=1)
+    graphs = []
+    step = optimizer.step if directly else lambda: optimizer.step()
+    step = torch.compile(step, backend=counting_backend(graphs))
+    for _ in range(3):
+        model().backward()
+        step()
+    assert (watch.published, arena["run/step"]) == (3, 3)
+    assert len(graphs) == 1 and "npyfs" not in graphs[0].print_readable(False)
+
+
+def test_nothing_is_copied_while_a_cuda_graph_is_captured(arena, model, optimizer, monkeypatch):
+    """There need be no GPU: torch is only made to say so."""
+    watch = npyfs.torch.watch(arena, model, optimizer, every=1, on_nan="raise", history=1)
+    capturing = types.SimpleNamespace(is_initialized=lambda: True)
+    capturing.is_current_stream_capturing = lambda: True
+    with monkeypatch.context() as patch:
+        patch.setattr(npyfs.torch._taps, "_cuda", capturing)
+        train(model, optimizer)
+    assert (watch.step, watch.published) == (1, 0)
+    train(model, optimizer)
+    assert arena["run/history/step"].tolist() == [2]

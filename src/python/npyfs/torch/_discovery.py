@@ -1,0 +1,173 @@
+"""Finding the model and the optimizer of a script that `npyfs run` started.
+
+Every optimizer that the script makes is a candidate. The first module call that involves one's
+parameters settles it, and the model is then the outermost module that holds them.
+"""
+
+import atexit
+import functools
+import gc
+import os
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from . import _scene, _taps
+from ._diagnosis import inputs_of
+from ._job import Features, Job
+from ._outlet import Outlet, say
+from ._replay import is_distributed
+from ._state import unwrapped
+from ._steering import PAUSE_AT
+from ._values import Values
+
+_HISTORY = 1000
+# A script may train one model after another. One that makes an optimizer for each step is not
+# followed for ever, since each search costs a walk over all of Python's objects.
+_MOST_SEARCHES = 32
+
+
+def _trained_by(optimizer: Any) -> set[int]:
+    return {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+
+
+def _held_by(module: Any) -> set[int]:
+    return {id(parameter) for parameter in module.parameters()}
+
+
+def _outermost_holders(trained: set[int], called: Any) -> list[Any]:
+    """Few modules that together hold the trained parameters, with the largest first."""
+    found = [each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)]
+    # One that is still being built, or being copied, has no members yet.
+    found = [each for each in [*found, called] if "_modules" in getattr(each, "__dict__", ())]
+    inner = {id(child) for each in found for child in each._modules.values()}
+    in_use = {id(value) for _, value in _variables()}
+
+    def merit(module: Any) -> tuple[int, bool, bool]:
+        return len(_held_by(module) & trained), called in module.modules(), id(module) in in_use
+
+    holders = []
+    for module in sorted((m for m in found if id(m) not in inner), key=merit, reverse=True):
+        if held := _held_by(module) & trained:
+            holders.append(unwrapped(module))
+            trained = trained - held
+    return holders
+
+
+def _variables() -> Iterator[tuple[str, object]]:
+    """The variables of the script's functions that are running, innermost first."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "npyfs"):
+            yield from list(frame.f_locals.items())
+        frame = frame.f_back
+
+
+def _find_model(optimizer: Any, called: Any) -> Any:
+    """Several modules are joined under the names of their variables, or else of their classes."""
+    holders = _outermost_holders(_trained_by(optimizer), called)
+    if len(holders) == 1:
+        return holders[0]
+    names = {id(value): name for name, value in _variables() if name != "self"}
+    joined = torch.nn.Module()
+    for holder in holders:
+        name = names.get(id(holder), type(holder).__name__)
+        joined._modules[f"{name}{len(joined._modules)}" if name in joined._modules else name] = (
+            holder
+        )
+    return joined
+
+
+def _prefix() -> str:
+    if is_distributed():
+        return f"rank{torch.distributed.get_rank()}"
+    return f"rank{os.environ['RANK']}" if os.environ.get("RANK", "").isdigit() else "run"
+
+
+class _Discovery(_taps.Listener):
+    def __init__(self, arena: str, on_nan: str | None, on_found: Callable[[], None]) -> None:
+        self._arena, self._on_found = arena, on_found
+        self._features = Features(True, "*", on_nan, _HISTORY, True, logs_loss=True)
+        self._searches = 0
+        self.forget()
+
+    def forget(self) -> None:
+        self._job: Job | None = None
+        self._candidates: list[weakref.ref[Any]] = []
+        self._passed_over: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def add(self, optimizer: Any) -> None:
+        # Tapped now, it stays tapped under whatever wraps or saves its step() later.
+        if self._searches < _MOST_SEARCHES:
+            _taps.tap_steps(optimizer)
+            self._candidates.append(weakref.ref(optimizer))
+            self._passed_over.clear()
+            if len(self._candidates) == 1:
+                _taps.listen(self)
+
+    def enter(self, module: Any, args: tuple[Any, ...], kwargs: Values) -> bool:
+        if torch.is_grad_enabled() and module not in self._passed_over:
+            held = _held_by(module)
+            alive = [optimizer for ref in reversed(self._candidates) if (optimizer := ref())]
+            if matching := [each for each in alive if not held.isdisjoint(_trained_by(each))]:
+                self._watch(max(matching, key=lambda each: len(_trained_by(each))), module)
+            self._passed_over.add(module)
+        return False
+
+    def optimizer_called(self, optimizer: object) -> None:
+        if self._job is None:
+            # No module was seen, as when all that the script does is compiled.
+            self._watch(optimizer, None)
+        elif optimizer is self._job.optimizer:
+            self._settle()
+
+    def _settle(self) -> None:
+        self._candidates.clear()
+        _taps.unlisten(self)
+
+    def _watch(self, optimizer: Any, called: Any) -> None:
+        self._searches += 1
+        self._on_found()
+        try:
+            model = _find_model(optimizer, called)
+            if self._job:
+                self._job.stop()
+            outlet = Outlet(self._arena, _prefix(), self._features.folders, say)
+            self._job = Job(outlet, model, optimizer, self._features, None)
+            _taps.listen(self._job)
+        except Exception as error:
+            say(f"this process is not watched: {type(error).__name__}: {error}")
+        self._settle()
+
+    def finish(self) -> None:
+        """Python keeps an uncaught exception in sys.last_value, whoever has its excepthook."""
+        job = self._job
+        if job and isinstance(getattr(sys, "last_value", None), Exception):
+            try:
+                values = job.values() | inputs_of(job.passes.latest)
+                del values[PAUSE_AT]
+                say("the state at the crash is " + _scene.keep(job.outlet, "crash", values))
+            except Exception as error:
+                say(f"the state at the crash was not kept: {type(error).__name__}: {error}")
+        if job:
+            job.stop()
+
+
+def start(arena: str, on_nan: str, on_found: Callable[[], None]) -> None:
+    """For the sitecustomize module of `npyfs run`, once the script has imported torch."""
+    discovery = _Discovery(arena, None if on_nan == "off" else on_nan, on_found)
+    original = torch.optim.Optimizer.__init__
+
+    @functools.wraps(original)
+    def construct(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        original(optimizer, *args, **kwargs)
+        discovery.add(optimizer)
+
+    base: Any = torch.optim.Optimizer
+    base.__init__ = construct
+    atexit.register(discovery.finish)
+    os.register_at_fork(after_in_child=discovery.forget)

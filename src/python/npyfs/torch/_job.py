@@ -1,0 +1,354 @@
+"""What a watch does at each event of the training loop."""
+
+import dataclasses
+import functools
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar, cast
+
+import numpy as np
+import torch
+
+from . import _taps
+from ._alarm import Alarm
+from ._backward import Backward, losses_in
+from ._diagnosis import inputs_of
+from ._history import Chronicle, Norms, norms
+from ._outlet import Outlet, say
+from ._passes import ACTIVATIONS, INPUTS, Call, Capture, Pass, Passes
+from ._server import Server
+from ._state import State
+from ._steering import PAUSE_AT, Steering
+from ._values import Values
+
+# Modules that are added to the model are found after this long at most.
+_REFRESH_PERIOD_S = 1.0
+_Method = TypeVar("_Method", bound=Callable[..., None])
+
+
+@dataclasses.dataclass(frozen=True)
+class Features:
+    on_demand: bool = False
+    activations: str | None = None
+    on_nan: str | None = None
+    history: int = 0
+    writable: bool = False
+    logs_loss: bool = False
+
+    @property
+    def can_pause(self) -> bool:
+        return self.writable or self.on_nan == "pause"
+
+    @property
+    def folders(self) -> list[str]:
+        computed = [] if self.activations is None else [INPUTS, ACTIVATIONS]
+        history = ["history/"] if self.history else []
+        return ["params/", "buffers/", "grads/", "optimizer/", *computed, *history]
+
+
+class Timer(Protocol):
+    """Decides when copies are stored, for a job that is not on demand."""
+
+    def is_due(self, count: int) -> bool: ...
+    def publish(self, seconds_spent: float = 0.0) -> None: ...
+
+
+def _shielded(method: _Method) -> _Method:
+    """Nothing that goes wrong in a watch is worth a training run."""
+
+    @functools.wraps(method)
+    def shielded(job: "Job", *args: Any) -> None:
+        try:
+            method(job, *args)
+        except Exception as error:
+            job.trouble(error)
+        if job.alarm:
+            job.alarm.raise_if_due()
+
+    return cast(_Method, shielded)
+
+
+class Job(_taps.Listener):
+    def __init__(
+        self, outlet: Outlet, model: Any, optimizer: Any, features: Features, timer: Timer | None
+    ) -> None:
+        self.step = 0
+        self.optimizer, self.outlet = optimizer, outlet
+        self.state = State(model, optimizer, wide_settings=features.writable)
+        self.passes = Passes(self.state, self._pass_begins, self.trouble)
+        self.wants_passes = optimizer is None or features != Features(features.on_demand)
+        self.chronicle = Chronicle(features.history, features.logs_loss)
+        self._features, self._timer = features, timer
+        self._steering = Steering(self.state, outlet)
+        self._server: Server | None = None
+        if features.on_demand or features.writable or features.on_nan:
+            self._server = Server(
+                outlet, self._steering, self.values, features.on_demand, features.writable
+            )
+            self._server.at_hand = self._computed
+        self.alarm = Alarm(self, features.on_nan) if features.on_nan else None
+
+        self._skipped = 0
+        self._stopped = False
+        self._scaled: tuple[list[Any], Any] | None = None
+        self._backward: Backward | None = None
+        self._backward_is_outstanding = False
+        self._gradient_norms: Norms | None = None
+        # The latest capture, and the pass that it is of.
+        self._capture: tuple[Capture, Pass] | None = None
+        self._missed_a_pass = False
+        self._next_refresh = 0.0
+        # A pass is followed on one thread at a time, which is the optimizer's once that is known.
+        self._following = threading.RLock()
+        self._trainer: int | None = None
+
+    def stop(self) -> None:
+        if self._stopped:
+            return
+        _taps.unlisten(self)
+        if self.alarm:
+            self.alarm.finish()
+        self._stopped = True
+        self._steering.rates.close()
+        self.outlet.close()
+
+    def trouble(self, error: Exception) -> None:
+        if not self._stopped:
+            problem = f"{type(error).__name__}: {error}"
+            message = f"watching step {self.step} for {self.outlet.arena.path} failed: {problem}"
+            self.outlet.warn_once(message, problem)
+
+    def values(self) -> Values:
+        """All but the inputs and activations."""
+        values: Values = {"step": np.int64(self.step)}
+        if self._skipped:
+            values["skipped_steps"] = np.int64(self._skipped)
+        if self._features.can_pause:
+            values[PAUSE_AT] = np.int64(self._steering.pause_at)
+        return values | self.state.values() | self.chronicle.values()
+
+    def store(self) -> int:
+        values = self.values()
+        if self._server and self._timer:
+            self._server.relist(values)
+        values.pop(PAUSE_AT, None)
+        if not self._features.writable and (name := self.outlet.overwritten()):
+            self.outlet.ignored(name)
+        return self.outlet.store(values | self._computed())
+
+    def _computed(self) -> Values:
+        """What is at hand of the latest pass."""
+        if self._capture and self._capture[0].values and not self._capture[1].failed:
+            return self._capture[0].values
+        return {} if self._features.activations is None else inputs_of(self.passes.latest)
+
+    def _is_elsewhere(self) -> bool:
+        return self._trainer not in (None, threading.get_ident()) or _taps.is_capturing()
+
+    # Forward passes.
+
+    @property
+    def deaf(self) -> bool:
+        return self.passes.deaf
+
+    def enter(self, module: Any, args: tuple[Any, ...], kwargs: Values) -> bool:
+        if not self.wants_passes or self._is_elsewhere() or not self._following.acquire(False):
+            return False
+        if self.passes.member(module) is None:
+            self._following.release()
+            return False
+        if (call := self.passes.enter(module, args, kwargs)) and self.alarm:
+            self.alarm.call_begins(call, args, kwargs)
+        return True
+
+    def leave(self, output: object) -> None:
+        try:
+            if (call := self.passes.leave(output)) and not call.failed:
+                self._call_ends(call, output)
+        finally:
+            self._following.release()
+
+    def _pass_begins(self, current: Pass) -> None:
+        if (now := time.monotonic()) >= self._next_refresh:
+            self._next_refresh = now + _REFRESH_PERIOD_S
+            self.state.refresh()
+        self.chronicle.step_has_begun = True
+        if self.alarm:
+            self.alarm.pass_begins(current)
+        self._note_layouts()
+        capture = self._new_capture(current)
+        if capture:
+            current.tracers.append(capture)
+        self._capture = (capture, current) if capture else None
+
+    def _new_capture(self, current: Pass) -> Capture | None:
+        glob, server = self._features.activations, self._server
+        if glob is None:
+            return None
+        trains = current.training or torch.is_grad_enabled()
+        if self._timer:
+            is_wanted = (trains or self.optimizer is None) and self._timer.is_due(self.step + 1)
+            self._missed_a_pass = not is_wanted
+            return Capture(glob, None, self.outlet.left_out) if is_wanted else None
+        assert server
+        if not server.listed:
+            learns = trains or not server.layouts
+            return Capture(glob, (), self.outlet.left_out) if learns else None
+        return server.capture_for(current, glob)
+
+    def _note_layouts(self) -> None:
+        if self._server and self._capture and self._capture[1].whole:
+            self._server.note(self._capture[0].layouts)
+
+    @_shielded
+    def _call_ends(self, call: Call, output: object) -> None:
+        self._backward_is_outstanding |= call.records_gradient
+        if call.records_gradient:
+            self.chronicle.returned(output)
+        if self.alarm:
+            self.alarm.call_ends(call, output)
+        assert self.passes.latest
+        if self.optimizer is None and call is self.passes.latest.calls[0]:
+            self._gradient_norms = self._norms(self.state.gradients)
+            self._finish_step(self._norms(self.state.parameters))
+        elif not call.records_gradient:
+            self._safe_point(step_ended=False)
+
+    # Backward passes.
+
+    @_shielded
+    def loss_scaled(self, scaler: Any, loss: object) -> None:
+        if self.wants_passes and not self._is_elsewhere():
+            self._scaled = losses_in(loss), scaler
+
+    @_shielded
+    def backward_begins(self, roots: object) -> None:
+        if self.wants_passes and not self._is_elsewhere():
+            self.passes.close()
+            self._backward = Backward(self.state, *(self._scaled or (losses_in(roots), None)))
+            self._scaled = None
+
+    @_shielded
+    def backward_ends(self) -> None:
+        if self._backward is None or self._is_elsewhere():
+            return
+        backward, self._backward = self._backward, None
+        if not (self.alarm and self.alarm.has_seeds) and not backward.changed_gradients():
+            return
+        self._backward_is_outstanding = False
+        self.chronicle.propagated(backward.losses)
+        if self.alarm:
+            self.alarm.backward_ends(backward)
+        if self.optimizer is None:
+            self._safe_point(step_ended=False)
+        self._pause_for_fault()
+
+    # Steps.
+
+    @_shielded
+    def step_begins(self) -> None:
+        self._trainer = threading.get_ident()
+        self.chronicle.step_has_begun = True
+        if not _taps.is_capturing():
+            self._steering.rates.enforce()
+
+    @_shielded
+    def update_begins(self) -> None:
+        if _taps.is_capturing():
+            return
+        self.passes.close()
+        self._backward_is_outstanding = False
+        self._gradient_norms = found = self._norms(self.state.gradients)
+        # A fused optimizer gets the gradients still scaled, and divides them itself.
+        if found and (scale := getattr(self.optimizer, "grad_scale", None)) is not None:
+            self._gradient_norms = found._replace(vector=found.vector / scale)
+        if found and self.alarm:
+            self.alarm.update_begins(found)
+            self._pause_for_fault()
+        if self._steering.take_repair():
+            self.optimizer.zero_grad(set_to_none=True)
+
+    @_shielded
+    def step_ends(self) -> None:
+        if _taps.is_capturing():
+            self.step += 1
+            return
+        found = self._norms(self.state.parameters)
+        if found and self.alarm:
+            self.alarm.update_ends(found)
+        self._finish_step(found)
+
+    @_shielded
+    def step_skipped(self, scaler: Any) -> None:
+        self._skipped += 1
+        self._backward_is_outstanding = False
+        self._steering.take_repair()
+        self.chronicle.forget_losses()
+        if (scale := scaler.get_scale()) <= 1:
+            self.outlet.warn_once(
+                f"training has stalled at step {self.step}: the GradScaler skips the update, since "
+                f"the gradients are NaN or Inf even at a scale of {scale}",
+                "stalled",
+            )
+        self._after_step(self._skipped)
+
+    def _norms(self, tensors: Callable[[], Values]) -> Norms | None:
+        is_needed = self._features.history or (self.alarm and self.alarm.is_alert)
+        return norms(tensors()) if is_needed else None
+
+    def _finish_step(self, parameter_norms: Norms | None) -> None:
+        self.step += 1
+        self.chronicle.add(self.step, self._gradient_norms, parameter_norms)
+        self._gradient_norms = None
+        self._after_step(self.step)
+
+    def _after_step(self, count: int) -> None:
+        self._note_layouts()
+        if self._server:
+            self._server.step()
+            if not self._timer:
+                self._server.list_when_due()
+        # Copies that are due wait for a step whose pass was captured, so that all are of one step.
+        missed, self._missed_a_pass = self._missed_a_pass, False
+        if self._timer and not missed and self._timer.is_due(count):
+            self._timer.publish(self._capture[0].seconds if self._capture else 0.0)
+        self._safe_point(step_ended=True)
+
+    # Safe points.
+
+    def pause_here(self) -> None:
+        self._steering.pause_at = self.step
+
+    def _pause_for_fault(self) -> None:
+        """The job pauses before the update, while its weights are still good."""
+        if self.alarm and self.alarm.take_pause():
+            self._steering.spoiled = True
+            self._safe_point(step_ended=False)
+
+    def _is_paused(self) -> bool:
+        reached = 0 <= self._steering.pause_at <= self.step
+        return reached and not (self._backward_is_outstanding or self._stopped)
+
+    def _safe_point(self, step_ended: bool) -> None:
+        server = self._server
+        if server is None or not (server.has_work or self._is_paused()):
+            return
+        if not self._serve(server, step_ended):
+            return
+        if self._timer:
+            self._timer.publish()
+        server.relist(self.values())
+        say(f"paused at step {self.step}; save -1 as {self.outlet.prefix}{PAUSE_AT} to go on")
+        self._steering.warn_of_ranks()
+        while self._serve(server, step_ended):
+            server.sleep()
+
+    def _serve(self, server: Server, step_ended: bool) -> bool:
+        """Returns whether the job is paused."""
+        server.collect()
+        if not self._backward_is_outstanding:
+            self._steering.apply()
+        paused = self._is_paused()
+        server.answer(paused, step_ended)
+        return paused

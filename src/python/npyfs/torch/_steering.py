@@ -1,0 +1,87 @@
+"""What is saved from outside: parameters, buffers, the optimizer's numbers, and pause_at."""
+
+import re
+
+import numpy as np
+import torch
+
+from .._tensor import Tensor
+from ._load import to_torch
+from ._outlet import Outlet
+from ._rates import Rates
+from ._replay import is_distributed
+from ._state import GROUPS, State
+from ._values import Values, is_finite
+
+WRITABLE = ("params/", "buffers/", "optimizer/")
+PAUSE_AT = "pause_at"
+_RATE = re.compile(re.escape(GROUPS) + r"(\d+)/lr")
+
+
+class Steering:
+    def __init__(self, state: State, outlet: Outlet) -> None:
+        self.pause_at = -1
+        self.rates = Rates(state)
+        #: Saves that have yet to be applied, by name.
+        self.waiting: dict[str, Tensor] = {}
+        #: This step's gradients come of a fault.
+        self.spoiled = False
+        self._repaired = False
+        self._state, self._outlet = state, outlet
+
+    def receive(self, name: str, tensor: Tensor | None) -> None:
+        if tensor is None:
+            self._outlet.ignored(self._outlet.prefix + name)
+        elif name == PAUSE_AT:
+            self.pause_at = int(tensor.numpy())
+        else:
+            self.waiting[name] = tensor
+
+    def apply(self) -> None:
+        """Only while no backward pass is outstanding, since that needs the old values."""
+        waiting, self.waiting = self.waiting, {}
+        values = self._state.values() if waiting else {}
+        for name, tensor in waiting.items():
+            try:
+                self._write(name, tensor, values)
+            except (ValueError, TypeError, RuntimeError) as error:
+                self._outlet.warn(f"the save over {self._outlet.prefix}{name} failed: {error}")
+        if waiting:
+            self.warn_of_ranks()
+
+    def take_repair(self) -> bool:
+        """Whether a tensor was saved after this step's fault, which its gradients would undo."""
+        repaired, self._repaired, self.spoiled = self._repaired, False, False
+        return repaired
+
+    def warn_of_ranks(self) -> None:
+        if is_distributed():
+            self._outlet.warn_once(
+                "this job is distributed: a write changes only this rank, and a pause can outlast "
+                "the process group's timeout"
+            )
+
+    def _write(self, name: str, tensor: Tensor, values: Values) -> None:
+        if name not in values:
+            raise ValueError("the job has no such tensor any more")
+        target = values[name]
+        if tensor.shape != tuple(np.shape(target)):
+            raise ValueError(f"found shape {tensor.shape}, expected {tuple(np.shape(target))}")
+        if rate := _RATE.fullmatch(name):
+            self.rates.save(int(rate[1]), float(tensor.numpy()))
+        elif isinstance(target, torch.Tensor):
+            _fill(target, tensor)
+            self._repaired |= self.spoiled
+        elif isinstance(target, np.ndarray):
+            target[...] = tensor.numpy()
+        else:
+            self._state.set_number(name, tensor.numpy().item())
+
+
+def _fill(target: torch.Tensor, tensor: Tensor) -> None:
+    saved = to_torch(tensor)
+    converted = saved.to(target.dtype)
+    if not is_finite(converted) and is_finite(saved):
+        raise ValueError(f"it has values that overflow {target.dtype}")
+    with torch.inference_mode(False), torch.no_grad():
+        target.detach().copy_(converted.to_sparse() if target.is_sparse else converted)
