@@ -17,8 +17,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-int command_run(int argc, char **argv);
-
 /* As in a shell. */
 enum {
     STATUS_CANNOT_RUN = 126,
