@@ -70,18 +70,18 @@ static int job_ended(const struct request *request)
                      request->name);
 }
 
-/* Claims before it counts, so that two readers cannot both take the last of the capacity. */
-static int claim_room(struct request *request, uint64_t *out_room)
+/* The most that the request may have, beside its own claim. It takes no lock that a job needs. */
+static int measure_room(const struct request *request, uint64_t *out_room)
 {
-    const struct requester *requester = request->requester;
+    npyfs_provider *stored = request->requester->stored;
     struct usage usage;
     struct statvfs filesystem;
     uint64_t claimed;
-    int rc = ledger_claim(requester->arena, request->bytes, &request->claim);
-    if (rc < 0 || (rc = ledger_total(requester->arena, &claimed)) < 0 ||
-        (rc = provider_usage(requester->stored, &usage)) < 0)
+    int rc = stored->ops->usage_as_is ? stored->ops->usage_as_is(stored, &usage)
+                                      : provider_usage(stored, &usage);
+    if (rc < 0 || (rc = ledger_total(request->requester->arena, &claimed)) < 0)
         return rc;
-    if (fstatvfs(requester->arena, &filesystem) < 0)
+    if (fstatvfs(request->requester->arena, &filesystem) < 0)
         return error_from_errno("cannot examine the arena's filesystem");
 
     uint64_t taken = usage.used + claimed - min_u64(claimed, request->bytes);
@@ -89,7 +89,20 @@ static int claim_room(struct request *request, uint64_t *out_room)
     /* Finding out by trying would fill the filesystem for the job too, if only for a moment. */
     if (filesystem.f_blocks > 0)
         *out_room = min_u64(*out_room, filesystem.f_bavail * filesystem.f_frsize);
-    return request->bytes <= *out_room ? 0 : no_room(request, *out_room);
+    return 0;
+}
+
+/* Claims before it measures, so that two readers cannot both take the last of the capacity. */
+static int claim_room(struct request *request, uint64_t *out_room)
+{
+    int rc = ledger_claim(request->requester->arena, request->bytes, &request->claim);
+    if (rc == 0)
+        rc = measure_room(request, out_room);
+    /* Old versions and warm pages may be in the way. */
+    if (rc == 0 && request->bytes > *out_room &&
+        npyfs_provider_notify(request->requester->stored, NPYFS_EVENT_LOW_MEMORY) == 0)
+        rc = measure_room(request, out_room);
+    return rc < 0 || request->bytes <= *out_room ? rc : no_room(request, *out_room);
 }
 
 /* The reader gets the pages ready, so that the job has only to fill them. */

@@ -211,6 +211,8 @@ struct provider_ops {
     /* A new reference to a JSON object, not to be changed. Callers get an empty one for none. */
     int (*metadata)(npyfs_provider *provider, struct json_t **out_object);
     int (*usage)(npyfs_provider *provider, struct usage *out_usage);
+    /* The same without first freeing what nobody uses, and so with no lock. NULL if it is alike. */
+    int (*usage_as_is)(npyfs_provider *provider, struct usage *out_usage);
     /* Tells `report` of each fault, and returns how many there were. NULL if loading checks all. */
     int (*check)(npyfs_provider *provider, npyfs_visit_fn *report, void *context);
     int (*notify)(npyfs_provider *provider, npyfs_event event);

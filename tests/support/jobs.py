@@ -16,7 +16,8 @@ import numpy as np
 import npyfs
 
 arena = npyfs.Arena(sys.argv[1])
-state = {"step": np.zeros((), np.int64), "params": {k: np.zeros(int(sys.argv[3]), np.float32) for k in "ab"}}
+params = {key: np.zeros(int(sys.argv[3]), np.float32) for key in "ab"}
+state = {"step": np.zeros((), np.int64), "params": params}
 arena.serve(state, prefix=sys.argv[2])
 print("ready", flush=True)
 while True:

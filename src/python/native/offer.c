@@ -33,15 +33,6 @@ static int answer_now(void *callback, uint64_t request)
     return result ? 0 : error_set(EINTR, "an exception ended the answer");
 }
 
-static void release_callback(void *callback)
-{
-    if (!Py_IsInitialized())
-        return;
-    PyGILState_STATE state = PyGILState_Ensure();
-    Py_DECREF((PyObject *)callback);
-    PyGILState_Release(state);
-}
-
 static int parse_job(PyObject *object, void *out_job)
 {
     return (*(struct job **)out_job = PyCapsule_GetPointer(object, JOB)) != NULL;
@@ -59,7 +50,7 @@ static PyObject *start_job(PyObject *Py_UNUSED(module), PyObject *args)
     PyObject *callback;
     if (!PyArg_ParseTuple(args, "O&O", parse_provider, &provider, &callback))
         return NULL;
-    const struct job_hooks hooks = {answer_now, release_callback, callback};
+    const struct job_hooks hooks = {answer_now, release_object, callback};
     struct job *job;
     int rc;
     WITHOUT_GIL(rc = offers_start_job(provider, &hooks, &job));

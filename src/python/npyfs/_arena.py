@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from . import _dtypes, _names, _native
 from ._serve import Server
 from ._store import MutableStore, Path, Store, _pass_warnings_on
-from ._time import milliseconds
 from ._tensor import adopt
+from ._time import milliseconds
 
 # A signal that lands on another thread, or just before the sleep, does not interrupt it. Python's
 # handlers run at the latest after this long.
@@ -56,9 +56,12 @@ class Arena(MutableStore):
 
         handle = _native.arena_open(os.fsencode(path), flags, int(size or 0), *limits)
         self._arena_handle: _native.ArenaHandle | None = handle
-        self._options: dict[str, Any] = dict(
-            readonly=readonly, timeout=timeout, sync=sync, wait=wait
-        )
+        self._options: dict[str, Any] = {
+            "readonly": readonly,
+            "timeout": timeout,
+            "sync": sync,
+            "wait": wait,
+        }
         self._servers: dict[str, Server] = {}
         self.path = os.path.realpath(os.fsdecode(path))
         super().__init__(_native.arena_provider(handle), self.path, self._opener())
