@@ -1,4 +1,4 @@
-/* An open file: of a version, of a draft or of the journal. */
+/* An open file: of a version, of a draft, of a view or of the journal. */
 #ifndef VFS_HANDLE_H
 #define VFS_HANDLE_H
 
@@ -26,6 +26,10 @@ struct handle {
     uint64_t awaits_commit; /* Its bytes are saved once edit->commits has reached this. */
     int refusal;            /* the error that all its later calls give, or 0 */
     struct tail *tail;      /* NULL unless it is in the middle of appending an array */
+
+    /* Of a view, to read it or to write it. A feeder may also stand in front of a draft. */
+    struct view *view;
+    struct feeder *feeder;
 
     /* Of the journal. */
     struct journal_cursor cursor;

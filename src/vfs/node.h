@@ -13,6 +13,7 @@
 enum node_kind {
     NODE_VERSION,
     NODE_DRAFT,
+    NODE_VIEW, /* always private */
     NODE_ERRORS,
     /* The rest are folders. */
     NODE_FOLDER,
@@ -51,6 +52,7 @@ struct node {
     struct entry entry;
     struct content *content; /* a version's, while it has readers */
     struct edit *edit;       /* a draft's, while it is in use */
+    struct view *shown_view; /* a view's, while it has readers */
     atomic_uint_fast64_t bytes_read;
 };
 

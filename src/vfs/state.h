@@ -34,6 +34,7 @@ struct vfs {
     LIST_HEAD(, listing) listings;
     LIST_HEAD(, handle) handles;
     LIST_HEAD(, mark) marks;
+    LIST_HEAD(, feeder) feeders; /* only those whose release is announced and will commit */
     /* The two names of the rename that is committing now; else their parents are NULL. */
     struct name renaming[2];
     uint64_t moves; /* counts the calls of node_move() */

@@ -24,12 +24,22 @@ struct node;
 struct handle;
 struct listing;
 
+/* Starts as {0}: views open, and none is listed. */
+struct view_options {
+    bool off;
+    unsigned listed; /* a bit for each kind */
+};
+
+/* Lists the kinds in a text such as "png:csv" as well. -EINVAL for an unknown one. */
+int view_options_list(struct view_options *options, const char *endings);
+
 /* What these point to must outlive the vfs. */
 struct vfs_config {
     npyfs_provider *provider;
     const struct recipe *recipe; /* NULL if the library could not open the same */
     struct journal *journal;
     bool raw;
+    struct view_options views;
 };
 
 struct caller {
@@ -75,6 +85,9 @@ int vfs_rename(struct vfs *vfs, const struct caller *caller, struct node *parent
 /* Attributes. These take no reference. */
 
 void vfs_getattr(struct vfs *vfs, struct node *node, struct node_info *out_info);
+
+/* Whether the node is an open view whose size is unknown, and so shows as 0. */
+bool vfs_size_is_unknown(struct vfs *vfs, const struct node *node);
 
 /* `set` has SET_ bits. */
 int vfs_setattr(struct vfs *vfs, struct node *node, unsigned set, const struct attributes *values);

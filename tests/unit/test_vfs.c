@@ -22,8 +22,8 @@ static void set_up(void)
         .struct_size = sizeof options, .flags = NPYFS_OPEN_CREATE, .capacity = 16 * MIB};
     assert_ok(npyfs_arena_open(unit_path("arena"), &options, &arena));
     journal_init(&journal, NULL);
-    assert_ok(
-        vfs_new(&(struct vfs_config){npyfs_arena_provider(arena), NULL, &journal, false}, &vfs));
+    assert_ok(vfs_new(&(struct vfs_config){npyfs_arena_provider(arena), NULL, &journal, false, {0}},
+                      &vfs));
     me = (struct caller){getpid(), getuid(), getgid()};
     other = (struct caller){getppid(), getuid(), getgid()};
 }

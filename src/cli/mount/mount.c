@@ -89,7 +89,8 @@ static int open_sources(struct mount *mount)
         rc = recipe_open(recipe, &options, &mount->provider);
     if (rc < 0)
         return rc;
-    struct vfs_config config = {mount->provider, recipe, &mount->journal, mount->options.raw};
+    struct vfs_config config = {mount->provider, recipe, &mount->journal, mount->options.raw,
+                                mount->options.views};
     return vfs_new(&config, &mount->vfs);
 }
 

@@ -2,7 +2,7 @@
 #ifndef CLI_MOUNT_OPTIONS_H
 #define CLI_MOUNT_OPTIONS_H
 
-#include "base/text.h"
+#include "vfs/vfs.h"
 
 #define MOUNT_OPTIONS_HELP                                                                         \
     "  --arena DIR, -o arena=DIR  The arena to show; made if missing\n"                            \
@@ -12,6 +12,8 @@
     "  -o raw                     Show stored bits, with nothing widened to float32\n"             \
     "  -o dequantize              Show each quantized layer as one float32 weight\n"               \
     "  -o wait=SECONDS            How long an open waits for a job that offers the tensor\n"       \
+    "  -o views=png:csv           List those views of each tensor, for file managers\n"            \
+    "  -o noviews                 Have no views, such as w.txt or w.npy[42]\n"                     \
     "  -o nosync                  Skip the sync that each commit costs on a disk\n"                \
     "  -o nonempty                Mount over a folder that is not empty\n"                         \
     "  -o allow_other             Let other users in, as file modes allow\n"                       \
@@ -38,6 +40,7 @@ struct mount_options {
     bool nonempty;
     bool many_threads;
     bool dequantize;
+    struct view_options views;
     struct text for_fuse; /* the -o options that libfuse or the kernel is to see */
 };
 
