@@ -30,16 +30,6 @@ int parse_tensor(PyObject *object, void *out_tensor)
     return (*(npyfs_tensor **)out_tensor = PyCapsule_GetPointer(object, HANDLE)) != NULL;
 }
 
-/* A DLPack consumer may let go on any thread, even after the interpreter has ended. */
-static void release_owner(void *owner)
-{
-    if (!Py_IsInitialized())
-        return;
-    PyGILState_STATE state = PyGILState_Ensure();
-    Py_DECREF((PyObject *)owner);
-    PyGILState_Release(state);
-}
-
 static PyObject *result_owned(int rc, npyfs_tensor *tensor, PyObject *owner)
 {
     if (rc == 0)
@@ -73,7 +63,7 @@ static PyObject *tensor_wrap(PyObject *Py_UNUSED(module), PyObject *args)
 
     npyfs_tensor *tensor;
     uint32_t flags = writable ? NPYFS_TENSOR_WRITABLE : 0;
-    int rc = npyfs_tensor_wrap(&array, flags, release_owner, owner, &tensor);
+    int rc = npyfs_tensor_wrap(&array, flags, release_object, owner, &tensor);
     return result_owned(rc, tensor, owner);
 }
 
@@ -140,7 +130,7 @@ static PyObject *memref_import(PyObject *Py_UNUSED(module), PyObject *args)
     npyfs_memref_unranked memref = {.rank = rank, .descriptor = descriptor};
     npyfs_tensor *tensor;
     uint32_t flags = writable ? NPYFS_TENSOR_WRITABLE : 0;
-    int rc = npyfs_memref_import_unranked(&memref, element, flags, release_owner, owner, &tensor);
+    int rc = npyfs_memref_import_unranked(&memref, element, flags, release_object, owner, &tensor);
     return result_owned(rc, tensor, owner);
 }
 
