@@ -1,16 +1,15 @@
 /* npyfs diff */
-#include "base/grow.h"
 #include "cli/command.h"
+#include "cli/diff_names.h"
 #include "cli/diff_report.h"
+#include "cli/diff_sources.h"
 #include "cli/order.h"
-#include "cli/pattern.h"
 #include "cli/print.h"
 #include "cli/progress.h"
 #include "cli/renaming.h"
 #include "cli/selection.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* As with diff(1). */
 enum {
@@ -66,21 +65,8 @@ static int add_new_name(struct roster *new_names, const struct roster *old_names
     return rc;
 }
 
-/* Says how the names were paired, unless that goes without saying. */
-static void explain(const struct pairing *pairing, const struct roster *a_names)
+static void explain_wrappers(const struct pair *pair, const struct roster *a_names)
 {
-    const struct roster *b_names = &pairing->rosters[SIDE_B];
-    if (pairing->rule == PAIRED_WITH_GGUF)
-        complain("paired the GGUF's tensors with their Hugging Face names and layout");
-    if (pairing->rule == PAIRED_NOTHING && a_names->count > 0 && b_names->count > 0)
-        complain("no names match: A has '%s' and B has '%s'; --rename REGEX=TEXT changes A's",
-                 a_names->items[0]->name, b_names->items[0]->name);
-    if (pairing->rule != PAIRED_PAST_WRAPPERS)
-        return;
-
-    const struct pair *pair = pairing->pairs;
-    while (!pair->listed[SIDE_A] || !pair->listed[SIDE_B])
-        pair++;
     const char *names[] = {a_names->items[pair->listed[SIDE_A]->index]->name,
                            pair->listed[SIDE_B]->name};
     for (enum side side = 0; side < SIDE_COUNT; side++) {
@@ -91,84 +77,38 @@ static void explain(const struct pairing *pairing, const struct roster *a_names)
     }
 }
 
-static int make_pairs(struct pairing *pairing, char *const *paths, const struct renaming *renaming,
-                      bool quiet)
+/* Says how the names were paired, unless that goes without saying. */
+static void explain(const struct pairing *pairing, const struct roster *a_names)
 {
-    int rc = 0;
-    for (enum side side = 0; rc == 0 && side < SIDE_COUNT; side++)
-        rc = source_list(&paths[side], 1, &pairing->rosters[side]);
-    if (rc == 0)
-        rc = pairing_dequantize(pairing);
+    const struct roster *b_names = &pairing->rosters[SIDE_B];
+    if (pairing->rule == PAIRED_WITH_GGUF)
+        complain("paired the GGUF's tensors with their Hugging Face names and layout");
+    if (pairing->rule == PAIRED_NOTHING && a_names->count > 0 && b_names->count > 0)
+        complain("no names match: A has '%s' and B has '%s'; --rename REGEX=TEXT changes A's",
+                 a_names->items[0]->name, b_names->items[0]->name);
+    for (size_t i = 0; pairing->rule == PAIRED_PAST_WRAPPERS && i < pairing->count; i++) {
+        if (pair_is_whole(&pairing->pairs[i])) {
+            explain_wrappers(&pairing->pairs[i], a_names);
+            break;
+        }
+    }
+}
+
+static int make_pairs(struct pairing *pairing, const struct arguments *arguments,
+                      const struct renaming *renaming)
+{
     struct roster new_names = {0};
+    int rc = pairing_dequantize(pairing);
     while (rc == 0 && new_names.count < pairing->rosters[SIDE_A].count)
         rc = add_new_name(&new_names, &pairing->rosters[SIDE_A], renaming);
     if (rc == 0)
         rc = pairing_make(pairing, &new_names);
-    if (rc == 0 && !quiet)
+    if (rc == 0 && arguments->count > SIDE_COUNT)
+        rc = pairing_narrow(pairing, arguments->operands + SIDE_COUNT,
+                            arguments->count - SIDE_COUNT);
+    if (rc == 0 && !arguments_has(arguments, "quiet"))
         explain(pairing, &new_names);
     roster_deinit(&new_names);
-    return rc;
-}
-
-/* A NAME may be a pair's on either side. */
-struct narrowing {
-    const struct pairing *pairing;
-    /* The name of each pair in turn, and then for each pair its name in A. */
-    struct roster names;
-    /* The pairs that were chosen, and their names with their slices. */
-    struct pair *chosen;
-    size_t capacity;
-    struct roster chosen_names;
-};
-
-static int list_pair_names(struct narrowing *narrowing)
-{
-    const struct pairing *pairing = narrowing->pairing;
-    struct text name = {0};
-    int rc = 0;
-    for (size_t i = 0; rc == 0 && i < 2 * pairing->count; i++) {
-        const struct pair *pair = &pairing->pairs[i % pairing->count];
-        bool in_a = i < pairing->count ? !pair->listed[SIDE_B] : pair->listed[SIDE_A] != NULL;
-        text_truncate(&name, 0);
-        pair_add_side_name(pairing, pair, in_a ? SIDE_A : SIDE_B, &name);
-        rc = name.failed ? text_status(&name) : roster_add(&narrowing->names, name.data);
-    }
-    text_deinit(&name);
-    return rc;
-}
-
-static int choose_match(void *context, struct listed *listed, const char *slice)
-{
-    struct narrowing *narrowing = context;
-    size_t index = listed->index % narrowing->pairing->count, count = narrowing->chosen_names.count;
-    struct text key = {0};
-    text_add_format(&key, "%zu%s", index, slice ? slice : "");
-    int rc = text_status(&key);
-    if (rc == 0 && !roster_find(&narrowing->chosen_names, key.data))
-        rc = roster_add(&narrowing->chosen_names, key.data);
-    text_deinit(&key);
-    if (rc < 0 || narrowing->chosen_names.count == count)
-        return rc;
-
-    rc = grow(&narrowing->chosen, &narrowing->capacity, count + 1);
-    if (rc == 0) {
-        narrowing->chosen[count] = narrowing->pairing->pairs[index];
-        narrowing->chosen[count].slice = slice;
-    }
-    return rc;
-}
-
-static int narrow(struct pairing *pairing, char *const *patterns, size_t count)
-{
-    struct narrowing narrowing = {.pairing = pairing};
-    int rc = list_pair_names(&narrowing);
-    for (size_t i = 0; rc == 0 && i < count; i++)
-        rc = pattern_match(&narrowing.names, patterns[i], true, choose_match, &narrowing);
-    free(pairing->pairs);
-    pairing->pairs = narrowing.chosen;
-    pairing->count = rc == 0 ? narrowing.chosen_names.count : 0;
-    roster_deinit(&narrowing.names);
-    roster_deinit(&narrowing.chosen_names);
     return rc;
 }
 
@@ -229,11 +169,13 @@ static int run(const struct arguments *arguments, const struct renaming *renamin
 {
     source_options.dequantize = true;
     struct pairing pairing = {0};
-    int rc = make_pairs(&pairing, arguments->operands, renaming, arguments_has(arguments, "quiet"));
-    if (rc == 0 && arguments->count > SIDE_COUNT)
-        rc = narrow(&pairing, arguments->operands + SIDE_COUNT, arguments->count - SIDE_COUNT);
+    struct diff_sources sources = {0};
+    int rc = diff_sources_list(&sources, arguments->operands, &pairing);
     if (rc == 0)
-        rc = pairing_ask(&pairing, true);
+        rc = make_pairs(&pairing, arguments, renaming);
+    if (rc == 0)
+        rc = diff_sources_ask(&sources, &pairing);
+    diff_sources_deinit(&sources);
     int differs = rc < 0 ? rc : compare(&pairing, arguments, tolerance);
     bool done = conclude(differs < 0 ? differs : print_finish()) == STATUS_DONE;
     pairing_deinit(&pairing);

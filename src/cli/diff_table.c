@@ -231,8 +231,7 @@ static const struct finding *find_worst(const struct table_report *report)
 static const struct finding *find_first(const struct table_report *report)
 {
     for (size_t i = 0; i < report->count; i++) {
-        const struct pair *pair = report->findings[i].pair;
-        if (pair->listed[SIDE_A] && pair->listed[SIDE_B])
+        if (pair_is_whole(report->findings[i].pair))
             return &report->findings[i];
     }
     return &report->findings[0];

@@ -5,7 +5,6 @@
 #include "cli/command.h"
 #include "index/index.h"
 #include "provider/name.h"
-#include "source/recipe.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,15 +18,26 @@ static void warn(void *context, const char *message)
     complain("%s", message);
 }
 
-int source_open(const char *path, npyfs_provider **out_source)
+static npyfs_options reading_options(void)
 {
-    npyfs_options options = {
-        .struct_size = sizeof options,
+    return (npyfs_options){
+        .struct_size = sizeof(npyfs_options),
         .flags = NPYFS_OPEN_READ_ONLY | (source_options.dequantize ? NPYFS_OPEN_DEQUANTIZE : 0),
         .warn = warn,
         .wait_ms = source_options.wait_ms,
     };
+}
+
+int source_open(const char *path, npyfs_provider **out_source)
+{
+    npyfs_options options = reading_options();
     return npyfs_provider_open(path, &options, out_source);
+}
+
+int source_open_recipe(const struct recipe *recipe, npyfs_provider **out_source)
+{
+    npyfs_options options = reading_options();
+    return recipe_open(recipe, &options, out_source);
 }
 
 size_t source_warning_count(void)
@@ -74,30 +84,39 @@ static int add_names_of_paths(struct roster *names, char *const *paths, size_t c
     return rc;
 }
 
+int source_find_in_mount(char *const *paths, size_t count, struct recipe **out_mount,
+                         struct roster *names)
+{
+    *out_mount = NULL;
+    if (!is_npy_file(paths[0]))
+        return 0;
+    size_t size = common_folder_size(paths, count);
+    char *folder = size > 0 ? strndup(paths[0], size) : strdup(".");
+    int rc = folder ? recipe_of_folder(folder, out_mount) : error_no_memory();
+    free(folder);
+    return *out_mount ? add_names_of_paths(names, paths, count, size) : rc;
+}
+
 /* False unless each file is one tensor of a mount whose source this user can open. */
 static bool list_from_mount(char *const *paths, size_t count, struct roster *roster)
 {
-    size_t size = common_folder_size(paths, count);
-    char *folder = size > 0 ? strndup(paths[0], size) : strdup(".");
     struct recipe *mount = NULL;
     npyfs_provider *source = NULL;
     struct roster names = {0};
-    bool listed = folder && recipe_of_folder(folder, &mount) == 0 && mount &&
-                  add_names_of_paths(&names, paths, count, size) == 0 &&
-                  source_open(folder, &source) == 0 && roster_list(roster, source, &names) == 0 &&
-                  roster->count == count;
+    bool listed = source_find_in_mount(paths, count, &mount, &names) == 0 && mount &&
+                  source_open_recipe(mount, &source) == 0 &&
+                  roster_list(roster, source, &names) == 0 && roster->count == count;
     if (!listed)
         roster_deinit(roster);
     roster_deinit(&names);
     npyfs_provider_release(source);
     free(mount);
-    free(folder);
     return listed;
 }
 
 static int list_one(char *const *path, struct roster *roster)
 {
-    if (is_npy_file(*path) && list_from_mount(path, 1, roster))
+    if (list_from_mount(path, 1, roster))
         return 0;
     npyfs_provider *source = NULL;
     int rc = source_open(*path, &source);

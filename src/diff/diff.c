@@ -58,9 +58,8 @@ int npyfs_provider_diff(npyfs_provider *a, npyfs_provider *b, double rtol, doubl
         rc = pairing_dequantize(&pairing);
     if (rc == 0)
         rc = pairing_make(&pairing, NULL);
-    /* The caller may be the job itself, which serves only its own thread at once. */
     if (rc == 0)
-        rc = pairing_ask(&pairing, false);
+        rc = pairing_ask(&pairing);
     if (rc == 0)
         rc = diff_run(&pairing, tolerance, NULL, visit, context);
     pairing_deinit(&pairing);

@@ -1,6 +1,5 @@
 #include "diff/pairing.h"
 
-#include "base/parallel.h"
 #include "base/util.h"
 #include "compose/dequantize/provider.h"
 #include "tensor/slice.h"
@@ -186,31 +185,28 @@ int pairing_make(struct pairing *pairing, const struct roster *new_names)
     return 0;
 }
 
-static int ask_side(void *context, size_t worker, uint64_t side)
+static int ask_side(struct pairing *pairing, enum side side)
 {
-    (void)worker;
-    struct pairing *pairing = context;
     struct roster *roster = &pairing->rosters[side];
     for (size_t i = 0; i < roster->count; i++)
         roster->items[i]->wanted = false;
     /* What only one side has is not read, so its job is not asked for it. */
     for (size_t i = 0; i < pairing->count; i++) {
-        struct listed *const *listed = pairing->pairs[i].listed;
-        if (listed[SIDE_A] && listed[SIDE_B])
-            listed[side]->wanted = true;
+        if (pair_is_whole(&pairing->pairs[i]))
+            pairing->pairs[i].listed[side]->wanted = true;
     }
     return roster_ask(roster);
 }
 
-int pairing_ask(struct pairing *pairing, bool at_once)
+int pairing_ask(struct pairing *pairing)
 {
-    bool both_may_wait = pairing->rosters[SIDE_A].source->ops->freeze_part &&
-                         pairing->rosters[SIDE_B].source->ops->freeze_part;
-    int rc = parallel_run(at_once && both_may_wait ? SIDE_COUNT : 1, SIDE_COUNT, ask_side, pairing);
+    int rc = ask_side(pairing, SIDE_A);
+    if (rc == 0)
+        rc = ask_side(pairing, SIDE_B);
     size_t kept = 0;
     for (size_t i = 0; i < pairing->count; i++) {
         struct pair pair = pairing->pairs[i];
-        bool asked = pair.listed[SIDE_A] && pair.listed[SIDE_B];
+        bool asked = pair_is_whole(&pair);
         for (enum side side = 0; asked && side < SIDE_COUNT; side++)
             pair.listed[side] = pair.listed[side]->wanted ? pair.listed[side] : NULL;
         if (pair.listed[SIDE_A] || pair.listed[SIDE_B])
@@ -237,8 +233,9 @@ void pair_add_side_name(const struct pairing *pairing, const struct pair *pair, 
 
 void pair_add_name(const struct pairing *pairing, const struct pair *pair, struct text *name)
 {
-    pair_add_side_name(pairing, pair, pair->listed[SIDE_B] ? SIDE_B : SIDE_A, name);
-    text_add_string(name, pair->slice ? pair->slice : "");
+    enum side side = pair->listed[SIDE_B] ? SIDE_B : SIDE_A;
+    pair_add_side_name(pairing, pair, side, name);
+    text_add_string(name, pair->slices[side] ? pair->slices[side] : "");
 }
 
 static int load_side(const struct pairing *pairing, const struct pair *pair, enum side side,
@@ -250,8 +247,8 @@ static int load_side(const struct pairing *pairing, const struct pair *pair, enu
     if (rc == 0)
         rc = gguf_restore(
             stored, side == pairing->gguf_side ? pair->origin : (struct gguf_origin){0}, &restored);
-    if (rc == 0 && pair->slice)
-        rc = tensor_select(restored, pair->slice, out_tensor);
+    if (rc == 0 && pair->slices[side])
+        rc = tensor_select(restored, pair->slices[side], out_tensor);
     else if (rc == 0)
         *out_tensor = npyfs_tensor_retain(restored);
     npyfs_tensor_release(restored);

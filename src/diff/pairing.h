@@ -16,9 +16,14 @@ struct pair {
     struct listed *listed[SIDE_COUNT];
     /* Where one side is a GGUF, what has to be undone of its converter's work. */
     struct gguf_origin origin;
-    /* Unless NULL, only this slice of both is compared. Borrowed. */
-    const char *slice;
+    /* Unless NULL, only this slice of that side is compared. Borrowed. */
+    const char *slices[SIDE_COUNT];
 };
+
+static inline bool pair_is_whole(const struct pair *pair)
+{
+    return pair->listed[SIDE_A] && pair->listed[SIDE_B];
+}
 
 enum pairing_rule {
     PAIRED_BY_NAME,
@@ -52,11 +57,8 @@ int pairing_dequantize(struct pairing *pairing);
  */
 int pairing_make(struct pairing *pairing, const struct roster *new_names);
 
-/*
- * Asks for the offers that the pairs need, and drops those that a job has no value for. With
- * `at_once` a second thread asks for B's, so that a job which is on both sides can serve one step.
- */
-int pairing_ask(struct pairing *pairing, bool at_once);
+/* Asks for the offers that the pairs need, and drops those that a job has no value for. */
+int pairing_ask(struct pairing *pairing);
 
 void pairing_deinit(struct pairing *pairing);
 
@@ -67,7 +69,7 @@ size_t wrapper_size(const char *name);
 void pair_add_side_name(const struct pairing *pairing, const struct pair *pair, enum side side,
                         struct text *name);
 
-/* Adds the name in B, or in A if it is only there, and the slice. */
+/* Adds the name in B, or in A if it is only there, and that side's slice. */
 void pair_add_name(const struct pairing *pairing, const struct pair *pair, struct text *name);
 
 /* Gives the two tensors, or NULL for a side that has none. Release them also if it fails. */

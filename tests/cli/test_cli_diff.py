@@ -5,6 +5,7 @@ import os
 import pathlib
 import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -344,3 +345,38 @@ def test_two_snapshots_of_an_arena(diff, arena):
     assert set(statuses(rows)) == set(before)
     for row in rows:
         assert_agrees(row, before[row["name"]], after[row["name"]])
+
+
+def test_a_name_picks_the_partner_of_a_lone_tensor(diff):
+    w = np.arange(6.0).reshape(3, 2)
+    model = {"v": w, "w": w + 1}
+    assert statuses(diff(model, w, "v")) == {"b": "same"}
+    assert statuses(diff(w[2], model, "w[2]")) == {"w[2]": "different"}
+
+
+JOB = """
+import itertools, sys, numpy as np, npyfs
+arena = npyfs.Arena(sys.argv[1])
+for step in itertools.count():
+    values = {side: {"w": np.full(3, step), "v": np.array(step)} for side in "ab"}
+    getattr(arena, sys.argv[2])(values)
+    if step == 0:
+        print(flush=True)
+"""
+
+
+@pytest.mark.parametrize("method", ["serve", "update"])
+def test_two_parts_of_a_busy_job_are_of_one_step(cli, arena, mount, method):
+    root, direct = mount(arena.path).path, pathlib.Path(arena.path)
+    command = [sys.executable, "-c", JOB, arena.path, method]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as job:
+        try:
+            job.stdout.readline()
+            for _ in range(5):
+                cli("diff", direct / "a", direct / "b")
+                cli("diff", root, direct)
+                cli("diff", root / "a", root / "b", "w")
+                cli("diff", root / "a/w.npy", root / "b/w.npy")
+            assert "nothing" in refused(cli, 2, "diff", direct / "a", direct / "nothing")
+        finally:
+            job.kill()
