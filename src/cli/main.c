@@ -20,6 +20,7 @@ static const struct command {
 } commands[] = {
     {"mount", command_mount, "Show every tensor as a .npy file; the word may be left out"},
     {"unmount", command_unmount, "Take a mount away"},
+    {"run", command_run, "Run a PyTorch script, and offer its tensors while it trains"},
     {"ls", command_ls, "List tensors with their types, shapes and sizes"},
     {"show", command_show, "Give each tensor's range, mean and spread, and find NaN and Inf"},
     {"diff", command_diff, "Compare two sources by value, across types and formats"},
