@@ -28,13 +28,21 @@ static void preload(fuse_req_t request, fuse_ino_t id, const struct opened *open
 
 /*
  * Makes the kernel ask for a node's status again. sendfile(2) and mmap(2) trust the size without
- * asking, but an empty store at the file's end raises it.
+ * asking, so that is raised by storing a last byte, whose page is then dropped.
+ *
+ * At size 0, sendfile(2) would copy nothing and report success. So a view of unknown size gets 1,
+ * which makes it ask for a page; on_read() refuses that, and its caller falls back to read(2).
  */
 static void renew_status(fuse_req_t request, fuse_ino_t id, uint64_t size)
 {
     const struct server *server = fuse_req_userdata(request);
-    fuse_lowlevel_notify_store(server->session, id, (off_t)size, &FUSE_BUFVEC_INIT(0), 0);
-    fuse_lowlevel_notify_inval_inode(server->session, id, -1, 0);
+    struct fuse_bufvec last = FUSE_BUFVEC_INIT(1);
+    last.buf[0].mem = &(char){0};
+    if (vfs_size_is_unknown(server->vfs, node_of(request, id)))
+        size = 1;
+    if (size > 0)
+        fuse_lowlevel_notify_store(server->session, id, (off_t)size - 1, &last, 0);
+    fuse_lowlevel_notify_inval_inode(server->session, id, 0, 0);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
@@ -85,9 +93,13 @@ static void deliver(void *request, const struct iovec *parts, int count)
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *file)
 {
-    (void)id;
     /* Only a read that bypasses the page cache comes with an owner. */
-    if (file->lock_owner == 0)
+    bool for_pages = file->lock_owner == 0;
+    if (for_pages && vfs_size_is_unknown(vfs_of(request), node_of(request, id))) {
+        fuse_reply_err(request, EINVAL);
+        return;
+    }
+    if (for_pages)
         vfs_note_page_read(address_of(file->fh), size);
     struct scratch *scratch = loop_read_scratch(size);
     int rc = !scratch ? -ENOMEM

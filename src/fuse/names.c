@@ -91,7 +91,14 @@ static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *leaf,
 
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
-    (void)file;
+    /*
+     * The kernel must keep the size that renew_status() gave a view. After an invalidation it
+     * passes our 0 on to fstat(2), but finds it too old to keep. A seek to the end comes with a
+     * file, and has to get the 0: only then does tail(1) read from the start.
+     */
+    const struct server *server = fuse_req_userdata(request);
+    if (!file && vfs_size_is_unknown(server->vfs, node_of(request, id)))
+        fuse_lowlevel_notify_inval_inode(server->session, id, -1, 0);
     struct node_info info;
     vfs_getattr(vfs_of(request), node_of(request, id), &info);
     fuse_reply_attr(request, &info.status, info.status_seconds);

@@ -38,13 +38,14 @@ int vfs_setattr(struct vfs *vfs, struct node *node, unsigned set, const struct a
     struct edit *edit = node->edit;
     bool saved =
         !edit || (!edit->makes_name && (edit->state == EDIT_CLEAN || edit->state == EDIT_DONE));
-    bool deferred = node->unlinked || !saved;
+    /* A view has the attributes of its tensor, but `cp -p` onto one must not fail. */
+    bool deferred = node->unlinked || !saved || (node->kind == NODE_VIEW && node->readers > 0);
     if (deferred && edit)
         edit->set |= set;
     vfs_unlock(vfs);
 
-    int rc = 0;
-    if (!deferred) {
+    int rc = !deferred && node->kind == NODE_VIEW ? -EPERM : 0;
+    if (!deferred && rc == 0) {
         struct site site;
         rc = site_init_writable(&site, vfs, node, NULL);
         struct change change = {.kind = CHANGE_SET_ATTRIBUTES,

@@ -5,6 +5,8 @@
 #include "provider/name.h"
 #include "vfs/process.h"
 #include "vfs/tail.h"
+#include "vfs/view.h"
+#include "vfs/view_feeder.h"
 
 #include <fcntl.h>
 
@@ -202,18 +204,24 @@ static int lock_and_judge(struct vfs *vfs, struct handle *handle, enum occasion 
 
 int vfs_flush(struct vfs *vfs, const struct caller *caller, struct handle *handle)
 {
+    int rc = feeder_takes_writes(handle) ? feeder_flush(vfs, caller, handle) : 0;
+    if (rc < 0 || feeder_takes_all(handle))
+        return rc;
     bool opener = handle->writer && process_has(handle->process, caller->thread);
     return lock_and_judge(vfs, handle, opener ? AT_OPENERS_CLOSE : AT_CLOSE);
 }
 
 int vfs_fsync(struct vfs *vfs, struct handle *handle)
 {
+    if (feeder_takes_all(handle))
+        return feeder_fsync(vfs, handle);
     return lock_and_judge(vfs, handle, AT_FSYNC);
 }
 
 void vfs_announce_release(struct vfs *vfs, struct handle *handle)
 {
-    if (!handle->writer || handle->announced)
+    feeder_announce_release(vfs, handle);
+    if (!handle->edit || !handle->writer || handle->announced)
         return;
     handle->announced = true;
     vfs_lock(vfs);
@@ -251,7 +259,8 @@ static enum edit_event conclude(struct vfs *vfs, struct handle *handle)
     bool makes_name = edit->makes_name;
     bool temporary = !path_is_tensor(edit->node->leaf->text);
     vfs_unlock(vfs);
-    if (!makes_name)
+    /* Neither an empty file nor a refused one may hide a view. */
+    if (!makes_name || (temporary && views_cover(vfs, handle->node)))
         return EVENT_END;
     if (rc == 0 && draft->size == 0)
         rc = publish(vfs, handle);

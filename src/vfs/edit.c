@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/grow.h"
 #include "vfs/process.h"
+#include "vfs/view_feeder.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -141,6 +142,8 @@ void edit_outdate_earlier_locked(struct vfs *vfs, const struct edit *edit, pid_t
 
 bool edits_releasing_locked(struct vfs *vfs, const struct node *parent, const char *leaf)
 {
+    if (feeders_releasing_locked(vfs, parent, leaf))
+        return true;
     if (leaf && !LIST_EMPTY(&vfs->edits)) {
         for (struct node *node = NULL; (node = node_next(vfs, parent, leaf, node));)
             if (node->edit && node->edit->releases > 0)

@@ -2,6 +2,8 @@
 
 #include "vfs/edit.h"
 #include "vfs/process.h"
+#include "vfs/view.h"
+#include "vfs/view_feeder.h"
 
 #include <stdlib.h>
 
@@ -22,6 +24,9 @@ void handle_drop(struct vfs *vfs, struct handle *handle)
 {
     if (!handle || !refs_drop(&handle->refs))
         return;
+    feeder_release(vfs, handle);
+    if (handle->node && handle->node->kind == NODE_VIEW)
+        views_close(vfs, handle);
     if (handle->edit && handle->writer)
         edit_release(vfs, handle);
     if (handle->edit)

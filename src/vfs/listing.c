@@ -5,6 +5,7 @@
 #include "base/grow.h"
 #include "provider/name.h"
 #include "vfs/lookup.h"
+#include "vfs/view.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -108,7 +109,7 @@ static int list_folder(struct vfs *vfs, struct node *folder, struct listing *lis
     struct site site;
     int rc = site_init(&site, vfs, folder, NULL);
     if (rc == 0) {
-        rc = provider_list(site.provider, site.path.data, false, add_item, listing);
+        rc = views_list(vfs, &site, add_item, listing);
         *out_moved = site_has_moved(vfs, &site, folder);
     }
     site_deinit(&site);
@@ -172,7 +173,8 @@ static void offer_node(struct vfs *vfs, struct node *folder, const struct listin
         return;
     if (trust == TRUST_AFTER_STAT && site_stat(vfs, folder, leaf, &entry) < 0)
         return;
-    if (!entry.offered)
+    bool is_view = !entry.folder && entry.stamp == 0;
+    if (!entry.offered && !is_view)
         (void)lookup_give(vfs, 0, folder, leaf, &entry, LISTED_NAME_SECONDS, info);
 }
 

@@ -7,6 +7,7 @@
 #include "vfs/edit.h"
 #include "vfs/mark.h"
 #include "vfs/open.h"
+#include "vfs/view.h"
 
 /* Gives the shared node of a folder, a version or a user's journal. */
 static int give(struct vfs *vfs, pid_t thread, struct node *parent, const char *leaf,
@@ -145,7 +146,7 @@ static int prepare_open(struct vfs *vfs, const struct request *request, const st
     struct entry entry = own ? own->node->entry : stored ? *stored : (struct entry){0};
     vfs_unlock(vfs);
     if (!own && !stored)
-        return -ENOENT;
+        return views_look_up(vfs, request->parent, request->leaf, out_info);
 
     bool shares = flags_write(request->flags) ? !(request->flags & O_TRUNC) && !entry.read_only
                                               : thread != 0 || own;
@@ -180,7 +181,7 @@ int vfs_lookup(struct vfs *vfs, const struct caller *caller, struct node *parent
     if (give_own(vfs, caller->thread, parent, leaf, exists, out_info))
         return 0;
     if (!exists)
-        return -ENOENT;
+        return views_look_up(vfs, parent, leaf, out_info);
     /* Each open of an offer gets a version of its own, whose size is known only then. */
     if (entry.offered)
         return lookup_give_blank(vfs, parent, leaf, NODE_VERSION, &entry, out_info);

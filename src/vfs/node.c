@@ -177,7 +177,7 @@ void node_path(const struct node *node, const struct node *top, struct text *pat
  */
 static blksize_t block_size(const struct node *node, uint64_t size)
 {
-    if (node->kind == NODE_DRAFT)
+    if (node->kind == NODE_DRAFT || (node->kind == NODE_VIEW && size == 0))
         return 64 * KIB;
     return (blksize_t)(size >= 64 * MIB ? MIB : size >= 16 * MIB ? 256 * KIB : 4 * KIB);
 }
@@ -188,7 +188,8 @@ static blksize_t block_size(const struct node *node, uint64_t size)
  */
 static double status_seconds(const struct node *node)
 {
-    if (node->kind == NODE_ERRORS || node->entry.shared)
+    if (node->kind == NODE_ERRORS || node->entry.shared ||
+        (node->shown_view && node->entry.size[node->view] == 0))
         return 0;
     return node->kind == NODE_DRAFT || !node->parent ? 0.01 : 0.5;
 }

@@ -5,6 +5,8 @@
 #include "vfs/edit.h"
 #include "vfs/lookup.h"
 #include "vfs/mark.h"
+#include "vfs/view.h"
+#include "vfs/view_feeder.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -24,6 +26,8 @@ bool request_fits_blank_locked(const struct request *request, const struct conte
     const struct node *blank = request->blank;
     if (!blank || !node_is_blank(blank))
         return false;
+    if (blank->kind == NODE_VIEW)
+        return !current;
     if (request->flags & O_TRUNC || (current && current->entry.stamp == blank->entry.stamp))
         return true;
     /*
@@ -115,7 +119,7 @@ int open_name_of(struct vfs *vfs, const struct caller *caller, struct node *node
         .leaf = leaf,
         .flags = flags,
         /* A save must not fail because the name vanished since the lookup. */
-        .attributes = flags & (O_TRUNC | O_APPEND) ? &attributes : NULL,
+        .attributes = flags & (O_TRUNC | O_APPEND) || node->kind == NODE_VIEW ? &attributes : NULL,
         .blank = node->is_private ? node : NULL,
     };
     vfs_unlock(vfs);
@@ -189,6 +193,8 @@ static int open_asked(struct vfs *vfs, const struct caller *caller, struct node 
     if (repeated && mark->parked && mark->parked->node == node) {
         *out_handle = mark->parked;
         mark->parked = NULL;
+    } else if (views_will_open(vfs, node, flags)) {
+        rc = views_open(vfs, caller, node, flags, out_handle);
     } else if (by_link || node->kind == NODE_ERRORS) {
         rc = open_node(vfs, caller, node, flags, out_handle);
     } else {
@@ -204,6 +210,8 @@ static enum caching caching_of(const struct handle *handle)
     const struct node *node = handle->node;
     if (node->kind == NODE_ERRORS)
         return CACHE_NEVER;
+    if (node->kind == NODE_VIEW)
+        return views_caching(handle);
     if (handle->edit)
         return handle_is_write_only(handle) ? CACHE_NEVER : CACHE_UNSAFE;
     if (handle->reader.content->entry.shared)
@@ -236,6 +244,8 @@ int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, in
     vfs_unlock(vfs);
     struct handle *handle;
     int rc = open_asked(vfs, caller, node, flags, &handle);
+    if (rc == 0 && (rc = feeder_attach(vfs, handle)) < 0)
+        handle_abandon(vfs, handle);
     if (rc < 0)
         return rc;
     if (node->kind == NODE_ERRORS)
@@ -259,7 +269,11 @@ int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent
     struct attributes attributes = attributes_for_new(vfs, caller, parent, mode, false);
     struct request request = {caller, parent, leaf, flags | O_CREAT, &attributes, NULL};
     struct handle *handle;
-    int rc = open_name(vfs, &request, &handle);
+    int rc = views_check_new(vfs, parent, leaf);
+    if (rc == 0)
+        rc = open_name(vfs, &request, &handle);
+    if (rc == 0 && (rc = feeder_attach(vfs, handle)) < 0)
+        handle_abandon(vfs, handle);
     if (rc < 0)
         return rc;
 
@@ -285,6 +299,8 @@ int vfs_truncate(struct vfs *vfs, const struct caller *caller, struct node *node
 {
     if (handle)
         return edit_truncate(vfs, handle, size);
+    if (node->kind == NODE_VIEW)
+        return refuse(vfs, node, NULL, error_set(EINVAL, "found a truncation of a view"));
     int rc = open_name_of(vfs, caller, node, O_WRONLY, &handle);
     if (rc == 0)
         rc = edit_truncate(vfs, handle, size);

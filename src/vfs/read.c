@@ -4,6 +4,8 @@
 #include "base/util.h"
 #include "vfs/lookup.h"
 #include "vfs/tail.h"
+#include "vfs/view.h"
+#include "vfs/view_feeder.h"
 
 static size_t clip(size_t size, uint64_t offset, uint64_t file_size)
 {
@@ -55,10 +57,15 @@ int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t siz
         refs_take(&handle->refs);
         rc = read_version(handle, offset, size, scratch, deliver, context);
         handle_drop(vfs, handle);
+    } else if (handle->view) {
+        scratch->handle = 0;
+        rc = views_read(handle, offset, size, scratch->bytes, deliver, context);
     } else {
         struct iovec part = {scratch->bytes, size};
         scratch->handle = 0;
-        if (handle->edit)
+        if (feeder_takes_all(handle))
+            rc = feeder_read(handle, offset, &part);
+        else if (handle->edit)
             rc = read_draft(handle, offset, &part);
         else
             part.iov_len = journal_read(vfs->config.journal, journal_viewer(vfs, handle->node),

@@ -46,9 +46,13 @@ void vfs_free(struct vfs *vfs, bool closed)
 {
     if (!vfs)
         return;
-    if (!closed)
+    if (!closed) {
         for (struct edit *edit = LIST_FIRST(&vfs->edits); edit; edit = LIST_NEXT(edit, link))
             edit->node->unlinked = true;
+        for (struct handle *handle = LIST_FIRST(&vfs->handles); handle;
+             handle = LIST_NEXT(handle, link))
+            handle->node->unlinked = true;
+    }
     marks_expire(vfs, INT64_MAX);
     while (!LIST_EMPTY(&vfs->handles))
         vfs_release(vfs, LIST_FIRST(&vfs->handles));

@@ -3,6 +3,8 @@
 
 #include "base/clock.h"
 #include "vfs/tail.h"
+#include "vfs/view.h"
+#include "vfs/view_feeder.h"
 
 #include <fcntl.h>
 
@@ -84,6 +86,8 @@ static int write_locked(struct vfs *vfs, struct handle *handle, enum write_mode 
         handle->awaits_commit = edit->commits + 1;
     int rc = draft_write(&edit->draft, mode == WRITE_APPEND ? old_size : offset, bytes, size,
                          mode == WRITE_MAPPED);
+    if (rc == -EINVAL && old_size == 0)
+        views_advise(vfs, handle->node, bytes, size);
     return conclude_change(vfs, handle, old_size, rc);
 }
 
@@ -92,6 +96,8 @@ int vfs_write(struct vfs *vfs, struct handle *handle, enum write_mode mode, uint
 {
     if (!handle->writer)
         return -EBADF;
+    if (feeder_takes_writes(handle))
+        return feeder_write(vfs, handle, mode, offset, bytes, size);
     pthread_mutex_lock(&handle->edit->lock);
     int rc = handle->refusal;
     if (rc == 0 && size > 0)
@@ -102,6 +108,8 @@ int vfs_write(struct vfs *vfs, struct handle *handle, enum write_mode mode, uint
 
 static int resize(struct vfs *vfs, struct handle *handle, uint64_t size, bool may_shrink)
 {
+    if (feeder_takes_all(handle))
+        return feeder_resize(vfs, handle, size, may_shrink);
     struct edit *edit = handle->edit;
     pthread_mutex_lock(&edit->lock);
     uint64_t old_size = edit->draft.size;

@@ -60,6 +60,7 @@ static bool *switch_of(struct mount_options *options, const char *option)
         const char *name;
         bool *value;
     } switches[] = {{"raw", &options->raw},
+                    {"noviews", &options->views.off},
                     {"nosync", &options->no_sync},
                     {"nodirect", &options->no_direct},
                     {"dequantize", &options->dequantize},
@@ -98,6 +99,9 @@ static int take_option(struct mount_options *options, const char *option)
     } else if ((value = value_of(option, "wait="))) {
         if (!parse_wait(value, &options->wait_ms))
             return complain_of_usage("mount", "found wait=%s, expected a number of seconds", value);
+    } else if ((value = value_of(option, "views="))) {
+        if (view_options_list(&options->views, value) < 0)
+            return complain_of_usage("mount", "%s", npyfs_last_error());
     } else if ((value = value_of(option, "max_threads="))) {
         if (!parse_amount(value, &options->max_threads) || options->max_threads > MOST_THREADS)
             return complain_of_usage("mount", "found max_threads=%s, expected 1 to %d", value,
