@@ -20,10 +20,7 @@ static const struct format *const common_formats[] = {
 };
 
 static const struct format *const other_formats[] = {
-    &format_distributed,
-    &format_pickle,
-    &format_gzip,
-    NULL,
+    &format_distributed, &format_pickle, &format_gzip, &format_hdf5, &format_onnx, NULL,
 };
 
 static const char *const advice[BYTES_KIND_COUNT] = {

@@ -21,8 +21,10 @@ struct format {
 extern const struct format format_distributed; /* the manifest of a distributed checkpoint */
 extern const struct format format_gguf;
 extern const struct format format_gzip;
+extern const struct format format_hdf5;
 extern const struct format format_irpa;
 extern const struct format format_npy;
+extern const struct format format_onnx;
 extern const struct format format_pickle;
 extern const struct format format_safetensors;
 extern const struct format format_shard_list;

@@ -2,6 +2,7 @@
 #include "stores/format.h"
 
 #include "base/util.h"
+#include "stores/hdf5/format.h"
 #include "stores/torch/exported.h"
 #include "stores/torch/package.h"
 #include "stores/zip/npz.h"
@@ -14,6 +15,7 @@ static const struct {
     {torch_archive_probe, torch_archive_load},
     {torch_package_probe, torch_package_load},
     {torch_exported_probe, torch_exported_load},
+    {keras_archive_probe, keras_archive_load},
 };
 
 static int load_members(struct index *index, const struct zip *zip)
