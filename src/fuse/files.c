@@ -33,9 +33,10 @@ static void preload(fuse_req_t request, fuse_ino_t id, const struct opened *open
  * At size 0, sendfile(2) would copy nothing and report success. So a view of unknown size gets 1,
  * which makes it ask for a page; on_read() refuses that, and its caller falls back to read(2).
  */
-static void renew_status(fuse_req_t request, fuse_ino_t id, uint64_t size)
+static void renew_status(fuse_req_t request, fuse_ino_t id, const struct opened *opened)
 {
     const struct server *server = fuse_req_userdata(request);
+    uint64_t size = opened->grew ? opened->size : 0;
     struct fuse_bufvec last = FUSE_BUFVEC_INIT(1);
     last.buf[0].mem = &(char){0};
     if (vfs_size_is_unknown(server->vfs, node_of(request, id)))
@@ -56,7 +57,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *fi
         return;
     }
     if (opened.status_changed)
-        renew_status(request, id, opened.size);
+        renew_status(request, id, &opened);
     if (opened.preload)
         preload(request, id, &opened);
     encode_opened(request, &opened, file);

@@ -241,6 +241,7 @@ int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, in
 {
     vfs_lock(vfs);
     bool blank = node_is_blank(node);
+    uint64_t told_size = node->entry.size[node->view];
     vfs_unlock(vfs);
     struct handle *handle;
     int rc = open_asked(vfs, caller, node, flags, &handle);
@@ -255,6 +256,7 @@ int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, in
     /* The kernel knows what a truncation leaves, but not what else a blank node has become. */
     if (blank && !(flags & O_TRUNC)) {
         out_opened->status_changed = true;
+        out_opened->grew = out_opened->size > told_size;
         out_opened->preload = false;
         if (out_opened->caching == CACHE_KEEP)
             out_opened->caching = CACHE_AVOID;

@@ -135,6 +135,7 @@ struct opened {
     bool preload;
     /* The open has changed the node's status, so the kernel must forget what it was told. */
     bool status_changed;
+    bool grew; /* It is larger than the kernel was told. */
 };
 
 /*
