@@ -24,6 +24,7 @@ static const struct command {
     {"ls", command_ls, "List tensors with their types, shapes and sizes"},
     {"show", command_show, "Give each tensor's range, mean and spread, and find NaN and Inf"},
     {"diff", command_diff, "Compare two sources by value, across types and formats"},
+    {"cat", command_cat, "Print tensors or slices as text"},
     {"array", command_array, "Write NPY from a literal such as 2x2xf32=1,2,3,4"},
     {"import", command_import, "Copy tensors into an arena, in one commit"},
     {"export", command_export, "Write tensors as safetensors, npz, IRPA, NPY or a folder"},
