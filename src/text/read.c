@@ -25,6 +25,11 @@ struct reading {
     bool too_few;
     /* The decimal mark that the text has used so far, or 0. */
     char mark;
+    /* The first number whose point may split thousands, and whether another's certainly does not.
+     */
+    struct cursor doubt_line;
+    struct cell doubt_cell;
+    bool mark_is_certain;
 };
 
 const struct dtype *text_type_for(const struct dtype *stored)
@@ -200,6 +205,26 @@ static bool may_be_thousands(const struct cursor *line, const struct cell *cell)
     return at - cell->first == 3;
 }
 
+/* Where cells are split by semicolons, "1.234" is as often a thousand as it is one. */
+static int note_mark(struct reading *reading, const struct cursor *line, const struct cell *cell,
+                     const struct decimal *number)
+{
+    if (reading->mark && number->mark != reading->mark)
+        return cell_unexpected(line, cell, "'%c' as the decimal mark, as in the numbers before it",
+                               reading->mark);
+    reading->mark = number->mark;
+    ptrdiff_t whole_digits = number->end - number->first - 4;
+    bool doubtful = line->separator == ';' && number->mark == '.' && number->exponent == -3 &&
+                    number->end == cell->end && whole_digits >= 1 && whole_digits <= 3 &&
+                    *number->first != '0';
+    reading->mark_is_certain |= !doubtful;
+    if (doubtful && reading->doubt_line.line == 0) {
+        reading->doubt_line = *line;
+        reading->doubt_cell = *cell;
+    }
+    return 0;
+}
+
 static int read_cell(struct reading *reading, const struct cursor *line, const struct cell *cell,
                      const struct dtype *dtype, uint8_t *out)
 {
@@ -211,14 +236,10 @@ static int read_cell(struct reading *reading, const struct cursor *line, const s
     else if (may_be_thousands(line, cell))
         return cell_unexpected(line, cell, "a number with no comma between its thousands");
 
-    char mark = value.real.mark;
-    if (mark && reading->mark && mark != reading->mark)
-        return cell_unexpected(line, cell, "'%c' as the decimal mark, as in the numbers before it",
-                               reading->mark);
-    if (mark)
-        reading->mark = mark;
-
-    int rc = store_value(&value, dtype, out);
+    int rc = value.real.mark ? note_mark(reading, line, cell, &value.real) : 0;
+    if (rc < 0)
+        return rc;
+    rc = store_value(&value, dtype, out);
     if (rc == -EDOM)
         return cell_unexpected(line, cell, "%s for %s",
                                dtype->id <= DTYPE_UINT64 ? "an integer" : "a real number",
@@ -283,6 +304,10 @@ static int read_text(const void *bytes, size_t size, const struct layout *like,
             memset(tensor->data, 0, reading.layout.bytes);
         rc = read_cells(&reading, tensor->data);
     }
+    if (rc == 0 && reading.doubt_line.line > 0 && !reading.mark_is_certain)
+        rc = cell_unexpected(
+            &reading.doubt_line, &reading.doubt_cell,
+            "no point that may split thousands; between semicolons, write decimals with a comma");
     if (rc == 0)
         *out_tensor = tensor;
     else

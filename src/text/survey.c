@@ -60,7 +60,7 @@ static char guess_separator(struct cursor line)
     return *separator;
 }
 
-static bool is_letter(char c)
+static bool is_ascii_letter(char c)
 {
     return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
 }
@@ -76,13 +76,14 @@ static bool resembles_value(const struct cell *cell, char separator)
     struct cell_value value;
     if (size > 0 && (*cell->first == '#' || cell_parse(cell, separator, &value)))
         return true;
-    for (const char *at = cell->first; at < cell->end && !is_letter(*at); at++) {
+    size_t length;
+    for (const char *at = cell->first; at < cell->end && !is_ascii_letter(*at); at += length) {
         uint32_t c = 0;
-        size_t length = utf8_decode(at, (size_t)(cell->end - at), &c);
+        length = utf8_decode(at, (size_t)(cell->end - at), &c);
         if ((c >= '0' && c <= '9') || (c >= 0xff10 && c <= 0xff19)) /* also in full width */
             return true;
-        /* Names in most other scripts lie above the currency signs. */
-        if (length == 0 || (c >= 0xc0 && (c < 0x2000 || c > 0x22ff)))
+        bool sign = c < 0xc0 || (c >= 0x2000 && c <= 0x22ff) || (c >= 0xff00 && c <= 0xff20);
+        if (length == 0 || !sign) /* a letter of another script */
             return false;
     }
     return false;
@@ -139,36 +140,56 @@ static int refuse_numbered_header(struct cursor line)
                      line.line);
 }
 
+static bool starts_like_row(struct cursor line)
+{
+    struct cell cell;
+    return cursor_next_cell(&line, &cell) && resembles_value(&cell, line.separator);
+}
+
+static int refuse_words(struct cursor last)
+{
+    if (last.line == 0)
+        return error_set(EINVAL, "found no numbers, expected at least one");
+    int rc = refuse_if_row(last, UINT64_MAX, "");
+    if (rc < 0)
+        return rc;
+    return error_set(
+        EINVAL, "line %" PRIu64 ", column 1: found only words so far, expected numbers", last.line);
+}
+
 static int find_body(struct cursor line, struct survey *survey)
 {
-    struct cursor above = {0};
-    while (cursor_next_line(&line)) {
-        char separator = separator_of_numbers(line);
-        if (separator) {
-            line.separator = separator;
-            survey->body = line;
-            survey->columns = study_line(line, separator).cells;
-            int rc = above.line > 0 ? judge_line_above(above, survey) : 0;
-            return rc < 0 ? rc : refuse_numbered_header(line);
-        }
+    /* Where several rows have a mistake, the first of them is the one to name. */
+    struct cursor above = {0}, first_row = {0};
+    char separator = 0;
+    while (cursor_next_line(&line) && !(separator = separator_of_numbers(line))) {
         line.separator = guess_separator(line);
-        if (!survey_line_is_bare(line))
-            above = line;
+        if (survey_line_is_bare(line))
+            continue;
+        above = line;
+        if (!starts_like_row(line))
+            first_row.line = 0;
+        else if (first_row.line == 0)
+            first_row = line;
     }
-    if (above.line == 0)
-        return error_set(EINVAL, "found no numbers, expected at least one");
-    int rc = refuse_if_row(above, UINT64_MAX, "");
-    return rc < 0 ? rc
-                  : error_set(EINVAL,
-                              "line %" PRIu64 ", column 1: found only words, up to this last "
-                              "line, expected numbers",
-                              above.line);
+    int rc;
+    if (separator) {
+        line.separator = separator;
+        survey->body = line;
+        survey->columns = study_line(line, separator).cells;
+        rc = above.line > 0 ? judge_line_above(above, survey) : 0;
+    } else {
+        rc = refuse_words(above);
+    }
+    if (rc < 0 && first_row.line > 0 && first_row.line < above.line)
+        refuse_if_row(first_row, 1, "");
+    return rc < 0 ? rc : refuse_numbered_header(line);
 }
 
 static bool is_integer(const struct cell *cell)
 {
     for (const char *at = cell->first; at < cell->end; at++)
-        if (*at == '.' || *at == ',' || is_letter(*at))
+        if (*at == '.' || *at == ',' || is_ascii_letter(*at))
             return false;
     return true;
 }
