@@ -1,42 +1,14 @@
-#include "vfs/view_feeder.h"
+/* What a writer's requests do to its feeder. view_commit.c has the closes. */
+#include "vfs/view_feeder_inside.h"
 
 #include "base/util.h"
-#include "provider/name.h"
 #include "text/read.h"
 #include "vfs/edit.h"
-#include "vfs/process.h"
 #include "vfs/view.h"
-#include "vfs/view_buffer.h"
-#include "vfs/view_holder.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum feeder_state {
-    FEEDER_UNDECIDED, /* What has come so far, if anything, is the start of NPY's magic. */
-    FEEDER_FEEDING,
-    FEEDER_ASIDE, /* The bytes are the draft's. */
-};
-
-struct feeder {
-    pthread_mutex_t lock; /* It comes before an edit's lock. */
-    _Atomic enum feeder_state state;
-    size_t magic_held;
-    const struct view_kind *kind;
-    /* The view's size at the open, for a kind that knows it; else VIEW_SIZE_UNKNOWN. */
-    uint64_t view_size;
-    struct view_buffer buffer;
-    atomic_bool dirty;  /* There are bytes that no commit has been tried with. */
-    atomic_bool shared; /* Another process than the opener has closed a copy. */
-    int refusal;        /* the error that all later calls give, or 0 */
-    bool created;       /* as in `struct feed` */
-
-    /* These need vfs->lock. It is in vfs->feeders from the announcement of a release that commits.
-     */
-    LIST_ENTRY(feeder) link;
-    const struct node *releasing;
-};
 
 static const struct view_kind *writable_kind(struct vfs *vfs, const struct node *node)
 {
@@ -136,7 +108,7 @@ bool feeder_takes_all(const struct handle *handle)
 
 /* The functions from here to the next note need feeder->lock. */
 
-static int refuse_for_good(struct vfs *vfs, struct handle *handle, int rc)
+int feeder_refuse(struct vfs *vfs, struct handle *handle, int rc)
 {
     handle->feeder->dirty = false;
     return handle->feeder->refusal = refuse(vfs, handle->node, NULL, rc);
@@ -169,8 +141,7 @@ static int step_aside(struct vfs *vfs, struct handle *handle, enum write_mode mo
     return vfs_write(vfs, handle, mode, 0, NPY_MAGIC, handle->feeder->magic_held);
 }
 
-/* Makes the feeder feed if it `can` and the draft is unused, and else step aside. */
-static int decide(struct vfs *vfs, struct handle *handle, enum write_mode mode, bool can)
+int feeder_decide(struct vfs *vfs, struct handle *handle, enum write_mode mode, bool can)
 {
     struct feeder *feeder = handle->feeder;
     uint64_t size;
@@ -201,7 +172,7 @@ static int judge_first_bytes(struct vfs *vfs, struct handle *handle, enum write_
     }
     /* Bare bytes need a tensor to fill. Text comes in order, but an array's data need not. */
     bool can = feeder->kind->measure ? views_cover(vfs, handle->node) : in_order;
-    return decide(vfs, handle, mode, can && !magic);
+    return feeder_decide(vfs, handle, mode, can && !magic);
 }
 
 /* A runaway writer is stopped before it fills the filesystem that the tensors are on. */
@@ -218,108 +189,10 @@ static int check_size(const struct feeder *feeder, uint64_t size)
                             feeder->view_size);
 }
 
-/* np.savetxt makes an empty file before it writes, and that would hide the view. */
-static void remove_empty_file(const struct site *site)
-{
-    struct entry entry;
-    if (provider_stat(site->provider, site->path.data, &entry) < 0 || entry.folder ||
-        entry.array_count > 0)
-        return;
-    struct change change = {
-        .kind = CHANGE_REMOVE_FILE, .path = site->path.data, .expected_stamp = entry.stamp};
-    (void)provider_commit(site->provider, &change, 1, NULL);
-}
-
-/* The feed for the handle's site. Its path is for free(). */
-static int feed_init(struct feed *feed, const struct handle *handle, const struct site *site)
-{
-    struct view_name name;
-    *feed = (struct feed){.provider = site->provider,
-                          .kind = handle->feeder->kind,
-                          .form = site->view,
-                          .created = handle->feeder->created};
-    if (!view_name_parse(site->path.data, &name))
-        return error_set(EINVAL, "found text or bytes in a file that was renamed, expected NPY");
-    feed->index = name.index;
-    return view_name_tensor_path(site->path.data, &name, &feed->path);
-}
-
-/* Judges the first lines of a text as they come, so that `echo` itself hears of a refusal. */
-static int check_lines(struct vfs *vfs, const struct handle *handle)
-{
-    const struct view_buffer *buffer = &handle->feeder->buffer;
-    char lines[4 * KIB];
-    if (handle->feeder->kind->measure || buffer->size > sizeof lines ||
-        file_read_at(buffer->fd, 0, lines, buffer->size) < 0 || lines[buffer->size - 1] != '\n')
-        return 0;
-    struct site site;
-    struct feed feed = {0};
-    bool found =
-        site_init(&site, vfs, handle->node, NULL) == 0 && feed_init(&feed, handle, &site) == 0;
-    int rc = found ? feed_check_lines(&feed, lines, buffer->size) : 0;
-    free(feed.path);
-    site_deinit(&site);
-    return rc;
-}
-
-/* Lets go of vfs->names early where the commit has to wait for a job. */
-static int commit_at(struct vfs *vfs, struct handle *handle, const struct site *site, bool *locked)
-{
-    struct feed feed;
-    int rc = feed_init(&feed, handle, site);
-    if (rc < 0)
-        return rc;
-    struct entry entry;
-    if (feed.index && provider_stat(site->provider, feed.path, &entry) == 0 && entry.offered) {
-        pthread_rwlock_unlock(&vfs->names);
-        *locked = false;
-    }
-    vfs_lock(vfs);
-    struct attributes attributes = handle->node->entry.attributes;
-    vfs_unlock(vfs);
-    feed.attributes = &attributes;
-    rc = view_buffer_commit(&handle->feeder->buffer, &feed);
-    handle->feeder->created = feed.created;
-    free(feed.path);
-    return rc;
-}
-
-static int commit(struct vfs *vfs, struct handle *handle)
-{
-    struct feeder *feeder = handle->feeder;
-    int rc = feeder->state == FEEDER_UNDECIDED ? decide(vfs, handle, WRITE_AT, true) : 0;
-    feeder->dirty = false;
-    if (rc < 0)
-        return refuse_for_good(vfs, handle, rc);
-    if (feeder->buffer.size == 0)
-        return 0;
-
-    struct site site;
-    bool locked = true;
-    pthread_rwlock_rdlock(&vfs->names);
-    rc = site_init(&site, vfs, handle->node, NULL);
-    if (rc == 0) {
-        rc = commit_at(vfs, handle, &site, &locked);
-        if (rc < 0)
-            refuse(vfs, handle->node, NULL, rc);
-        remove_empty_file(&site);
-    } else {
-        /* As on tmpfs, writing to a file that was removed is no error. */
-        rc = rc == -ENOENT ? 0 : refuse(vfs, handle->node, NULL, rc);
-    }
-    if (locked)
-        pthread_rwlock_unlock(&vfs->names);
-    site_deinit(&site);
-    vfs_lock(vfs);
-    vfs->changes++;
-    vfs_unlock(vfs);
-    return rc;
-}
-
 static int conclude_change(struct vfs *vfs, struct handle *handle, int rc)
 {
     if (rc < 0)
-        return refuse_for_good(vfs, handle, rc);
+        return feeder_refuse(vfs, handle, rc);
     handle->feeder->dirty = true;
     show_size(vfs, handle);
     return 0;
@@ -344,7 +217,7 @@ static int write_locked(struct vfs *vfs, struct handle *handle, enum write_mode 
     if (rc == 0)
         rc = view_buffer_write(&feeder->buffer, offset, bytes, size);
     if (rc == 0 && offset + size == feeder->buffer.size && handle_is_write_only(handle))
-        rc = check_lines(vfs, handle);
+        rc = feeder_check_lines(vfs, handle);
     return conclude_change(vfs, handle, rc);
 }
 
@@ -384,89 +257,4 @@ int feeder_read(struct handle *handle, uint64_t offset, struct iovec *part)
     int rc = file_read_at(feeder->buffer.fd, offset, part->iov_base, part->iov_len);
     pthread_mutex_unlock(&feeder->lock);
     return rc;
-}
-
-int feeder_flush(struct vfs *vfs, const struct caller *caller, struct handle *handle)
-{
-    struct feeder *feeder = handle->feeder;
-    enum holder_state holder = HOLDER_ACTIVE;
-    if (caller->thread == 0 || !process_has(handle->process, caller->thread)) {
-        feeder->shared = true;
-    } else if (feeder->dirty) {
-        vfs_lock(vfs);
-        uint64_t inode = node_number(handle->node);
-        vfs_unlock(vfs);
-        holder = holder_state(caller->thread, inode, feeder->shared);
-    }
-    pthread_mutex_lock(&feeder->lock);
-    int rc = feeder->refusal;
-    if (feeder->dirty && holder == HOLDER_KILLED)
-        rc = refuse_for_good(vfs, handle,
-                             error_set(EINTR, "its writer was killed, so it may be incomplete"));
-    else if (feeder->dirty && holder == HOLDER_DONE)
-        rc = commit(vfs, handle);
-    pthread_mutex_unlock(&feeder->lock);
-    return rc;
-}
-
-/* Only its size can tell that a view is complete before its writer is done. */
-int feeder_fsync(struct vfs *vfs, struct handle *handle)
-{
-    struct feeder *feeder = handle->feeder;
-    pthread_mutex_lock(&feeder->lock);
-    const struct view_buffer *buffer = &feeder->buffer;
-    int rc = feeder->refusal;
-    if (feeder->dirty && buffer->size == feeder->view_size &&
-        (buffer->mapped || ranges_cover(&buffer->written, 0, buffer->size)))
-        rc = commit(vfs, handle);
-    pthread_mutex_unlock(&feeder->lock);
-    return rc;
-}
-
-void feeder_announce_release(struct vfs *vfs, struct handle *handle)
-{
-    struct feeder *feeder = handle->feeder;
-    if (!feeder || !feeder->dirty)
-        return;
-    vfs_lock(vfs);
-    if (!feeder->releasing)
-        LIST_INSERT_HEAD(&vfs->feeders, feeder, link);
-    feeder->releasing = handle->node;
-    vfs_unlock(vfs);
-}
-
-void feeder_release(struct vfs *vfs, struct handle *handle)
-{
-    struct feeder *feeder = handle->feeder;
-    if (!feeder)
-        return;
-    pthread_mutex_lock(&feeder->lock);
-    if (feeder->dirty)
-        commit(vfs, handle);
-    pthread_mutex_unlock(&feeder->lock);
-
-    vfs_lock(vfs);
-    if (feeder->releasing) {
-        LIST_REMOVE(feeder, link);
-        pthread_cond_broadcast(&vfs->released);
-    }
-    vfs_unlock(vfs);
-    view_buffer_deinit(&feeder->buffer);
-    pthread_mutex_destroy(&feeder->lock);
-    free(feeder);
-    handle->feeder = NULL;
-}
-
-bool feeders_releasing_locked(struct vfs *vfs, const struct node *parent, const char *leaf)
-{
-    for (struct feeder *feeder = LIST_FIRST(&vfs->feeders); feeder;
-         feeder = LIST_NEXT(feeder, link)) {
-        const struct node *node = feeder->releasing;
-        struct view_name name = {0};
-        view_name_parse(node->leaf->text, &name);
-        if (!parent || (node->parent == parent &&
-                        (!leaf || strncmp(leaf, node->leaf->text, name.stem_size + 1) == 0)))
-            return true;
-    }
-    return false;
 }
