@@ -18,8 +18,11 @@ struct merged_listing {
 static int show(struct merged_listing *listing, const char *path, const char *name,
                 const struct entry *entry, const struct layout *layout)
 {
-    int rc = listing->visit ? listing->visit(listing->context, path, name, entry)
-                            : listing->describe(listing->context, path, name, entry, layout);
+    int rc = 0;
+    if (listing->visit)
+        rc = listing->visit(listing->context, path, name, entry);
+    else if (listing->describe)
+        rc = listing->describe(listing->context, path, name, entry, layout);
     listing->ended = rc != 0;
     return rc;
 }

@@ -146,7 +146,9 @@ int provider_load(npyfs_provider *provider, const char *name, struct entry *out_
         rc = provider_find(provider, name, &place);
         if (rc < 0 || !place.exists)
             break;
-        rc = load_at(provider, &place, out_entry, out_tensor);
+        /* An offer that is listed but did not open was refused, and the job's reason is the error.
+         */
+        rc = place.entry.offered ? -ENOENT : load_at(provider, &place, out_entry, out_tensor);
     }
     free(place.path);
     if (rc == 0)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import npyfs
-from npyfs import _offers
+from npyfs import _native, _offers
 from npyfs._offers import Offer
 from support import jobs
 from support.processes import sh
@@ -178,6 +178,38 @@ def test_what_has_no_value_is_left_out_with_a_warning(arena, other, layered, cli
     assert "run/act/a is left out: the job is paused" in shown.stderr
 
 
+@pytest.mark.parametrize("code", [errno.ENOENT, errno.ENODATA])
+def test_a_refusal_is_final(arena, layered, mount, code):
+    layered.values["run/act/z"] = OSError(code, "not in this pass")
+    mnt = mount("--arena", arena.path)
+    for read in (
+        lambda: _native.provider_load(arena._provider, b"run/act/z"),
+        lambda: open(mnt / "run/act/z.npy"),
+        lambda: open(mnt / "run/act/z.txt"),
+    ):
+        with pytest.raises(OSError) as caught:
+            layered.serve_during(read)
+        assert (caught.value.errno, layered.asked) == (code, [["run/act/z"]])
+        assert caught.value.filename or "not in this pass" in str(caught.value)
+
+
+def test_views_ask_once_and_feeding_never(arena, steered, mount):
+    run = mount("--arena", arena.path) / "run"
+    sh("echo 0.5 4 > w.txt; echo 8 > count.txt; ls -l w.* 'w.npy[0]' model.safetensors", cwd=run)
+    assert sh("echo 1 2 3 > w.txt", cwd=run, check=False).returncode != 0
+    assert steered.saves() == [("run/w", [0.5, 4]), ("run/count", 8)]
+    assert not steered.offers.requests()
+
+    assert steered.serve_during((run / "count.txt").read_text) == "3\n"
+    assert steered.asked == [["run/count"]]
+    steered.serve_during(sh, 'echo 6 > "$1/grad.txt[1]"', run)
+    assert steered.saves() == [("run/grad", None)]
+    model = steered.serve_during((run / "model.safetensors").read_bytes)
+    assert steered.asked == [["run/w", "run/count", "run/grad"]]
+    header = json.loads(model[8 : 8 + int.from_bytes(model[:8], "little")])
+    assert {"w", "count", "grad", "copy"} <= set(header)
+
+
 def test_the_order_of_computation_is_kept(arena, other, layered, cli, shm):
     layered.offers.snapshot("job", dict.fromkeys(LAYERS, 2), ordered=LAYERS)
     other.snapshot("all")
@@ -210,7 +242,7 @@ def test_a_jobs_snapshot_waits_for_nobody_and_leaves_the_arena_alone(arena, laye
         (["check"], []),
         (["show", "run/act/b", "run/step"], [["run/act/b/1", "run/act/b/0", "run/step"]]),
         (["export", "OUT", "run/act/?"], [["run/act/z", "run/act/a"]]),
-        (["diff", "SOURCE", "run/step"], [["run/step"]] * 2),
+        (["diff", "SOURCE", "run/step"], [["run/step"]]),
     ],
     ids=lambda value: value[0] if value and isinstance(value[0], str) else "",
 )

@@ -87,7 +87,7 @@ static void *read_pairs(void *context)
 
 START_TEST(threads_get_whole_steps_while_the_list_keeps_changing)
 {
-    pthread_t threads[4];
+    pthread_t threads[4] = {0};
     readers_left = COUNT_OF(threads);
     for (int32_t step = 1; readers_left > 0; step++) {
         offer("run/a", 4000, step);
