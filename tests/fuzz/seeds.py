@@ -77,6 +77,7 @@ def seeds_header():
 
 
 def seeds_npy():
+    yield from importlib.import_module("seeds_pickles").object_arrays()
     yield b"".join(map(npy, arrays().values()))
     for dtype in DTYPES:
         yield npy(np.zeros((2, 3), dtype))
@@ -100,6 +101,7 @@ def seeds_safetensors():
 
 
 def seeds_shards():
+    yield b'{"metadata": {"a": [NaN, -Infinity, 9223372036854775808]}, "weight_map": {}}'
     weights = dict.fromkeys("ab", "shard.safetensors")
     yield json.dumps({"metadata": {"total_size": 12}, "weight_map": weights}).encode()
 
@@ -168,16 +170,20 @@ def seeds_zip():
     yield in_memory(lambda stream: np.savez(stream, **arrays()))
     yield in_memory(lambda stream: np.savez_compressed(stream, **arrays()))
     yield from checkpoints(zipped=True)
+    yield from importlib.import_module("seeds_pickles").archives()
 
 
 def seeds_torch_legacy():
     yield bytes.fromhex("80028a0a6cfc9c46f9206aa850192e 80024de9032e 80027d2e 80027d2e 80025d2e")
-    yield from checkpoints(zipped=False)
+    for checkpoint in checkpoints(zipped=False):
+        yield from (checkpoint, checkpoint * 2)
 
 
 def seeds_pickle():
     for protocol in (2, 5):
         yield pickle.dumps({**arrays(), "plain": [np.float32(2), -(2**40), 0.5, {1}]}, protocol)
+    others = importlib.import_module("seeds_pickles")
+    yield pickle.dumps(others.objects(), 5)
     for checkpoint in checkpoints(zipped=True):
         with zipfile.ZipFile(io.BytesIO(checkpoint)) as archive:
             yield archive.read("archive/data.pkl")
