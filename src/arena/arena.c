@@ -1,10 +1,9 @@
 /* Opening and closing an arena, its table of operations, and the simple public calls. */
 #include "arena/check.h"
 #include "arena/commit.h"
+#include "arena/detach.h"
 #include "arena/fork.h"
-#include "arena/list.h"
-#include "arena/metadata.h"
-#include "arena/read.h"
+#include "arena/objects.h"
 #include "arena/snapshot.h"
 #include "offer/offers.h"
 #include "offer/server.h"
@@ -16,13 +15,30 @@
 
 #define DEFAULT_TIMEOUT_MS 10000
 
+/* A read-only handle frees nothing, so it leaves out what the next writer will free. */
+static int count_totals(npyfs_arena *arena, struct totals *out_totals)
+{
+    struct catalog *catalog;
+    uint64_t reclaimable = 0;
+    int rc = connections_read(&arena->pool, &catalog);
+    if (rc < 0)
+        return rc;
+    rc = totals_read(catalog, out_totals);
+    if (rc == 0 && arena->read_only)
+        rc = objects_reclaimable(arena, catalog, &reclaimable);
+    connections_give(&arena->pool, catalog);
+    if (rc == 0)
+        out_totals->used -= min_u64(reclaimable, out_totals->used);
+    return rc;
+}
+
 static int arena_usage(npyfs_provider *provider, struct usage *out_usage)
 {
     npyfs_arena *arena = view_of(provider)->arena;
     struct totals totals;
     uint64_t room, total;
     arena_tidy_gently(arena, TIDY_ALL);
-    int rc = arena_totals(arena, &totals);
+    int rc = count_totals(arena, &totals);
     if (rc < 0 || (rc = heap_room(&arena->heap, &room, &total)) < 0)
         return rc;
     uint64_t spare = totals.capacity - min_u64(totals.used, totals.capacity);
@@ -33,22 +49,15 @@ static int arena_usage(npyfs_provider *provider, struct usage *out_usage)
     return 0;
 }
 
-/* Folding the log syncs it, also where commits do not. */
-static int run_flush(struct writer *writer, void *context)
-{
-    (void)context;
-    writer->flush = true;
-    return 0;
-}
-
 static int arena_notify(npyfs_provider *provider, npyfs_event event)
 {
     npyfs_arena *arena = view_of(provider)->arena;
     if (event == NPYFS_EVENT_RESUME)
         return 0; /* whatever was let go comes back as it is touched */
-    int rc = arena_tidy(arena, true);
-    if (rc == 0 && event == NPYFS_EVENT_SUSPEND && (rc = heap_sync(&arena->heap)) == 0)
-        rc = arena_write(arena, &(struct write_job){.run = run_flush, .urgent = true});
+    bool writes = !arena->folder.detached;
+    int rc = writes ? arena_tidy(arena, true) : 0;
+    if (writes && rc == 0 && event == NPYFS_EVENT_SUSPEND && (rc = heap_sync(&arena->heap)) == 0)
+        rc = arena_flush(arena);
     if (event == NPYFS_EVENT_SUSPEND)
         heap_forget_pages(&arena->heap);
     connections_shrink(&arena->pool);
@@ -78,9 +87,13 @@ static int refuse_hidden(npyfs_provider *provider, const char *path)
 static void destroy_arena(npyfs_provider *provider)
 {
     npyfs_arena *arena = view_of(provider)->arena;
+    arena_flush_at_close(arena);
     fork_exclude();
     fork_unwatch(arena);
     connections_deinit(&arena->pool);
+    pins_drop(arena);
+    image_free(&arena->image);
+    seal_deinit(&arena->seal);
     for (size_t i = 0; i < GATE_COUNT; i++)
         gate_deinit(&arena->gates[i]);
     leases_deinit(&arena->leases);
@@ -91,9 +104,9 @@ static void destroy_arena(npyfs_provider *provider)
 }
 
 #define READING_OPS                                                                                \
-    .stat = arena_stat, .open = arena_open_file, .list = arena_list, .freeze = arena_freeze,       \
-    .metadata = arena_metadata, .usage = arena_usage, .check = arena_check,                        \
-    .notify = arena_notify, .snapshot_open = arena_snapshot_open,                                  \
+    .stat = arena_stat, .open = arena_open_file, .list = arena_list, .describe = arena_describe,   \
+    .freeze = arena_freeze, .metadata = arena_metadata, .usage = arena_usage,                      \
+    .check = arena_check, .notify = arena_notify, .snapshot_open = arena_snapshot_open,            \
     .snapshot_list = arena_snapshot_list, .destroy = destroy_arena
 
 static const struct provider_ops read_only_ops = {READING_OPS, .writable = refuse_change};
@@ -121,7 +134,10 @@ static int attach(npyfs_arena *arena, bool sync)
     arena->pool.durability = folder->in_memory ? DURABILITY_MEMORY
                              : sync            ? DURABILITY_FULL
                                                : DURABILITY_RELAXED;
+    arena->pool.seal = &arena->seal;
+    arena->pool.image = folder->detached ? &arena->image : NULL;
     connections_init(&arena->pool);
+    seal_init(&arena->seal, folder, &arena->leases);
 
     fork_exclude();
     int rc = leases_init(&arena->leases, folder->fd, folder->leases);
@@ -133,18 +149,58 @@ static int attach(npyfs_arena *arena, bool sync)
     return rc;
 }
 
+int arena_attach(const char *path, const npyfs_options *options, enum folder_access access,
+                 npyfs_arena **out_arena)
+{
+    *out_arena = NULL;
+    npyfs_arena *arena = calloc(1, sizeof *arena);
+    if (!arena)
+        return error_no_memory();
+    arena->read_only = access != FOLDER_WRITE;
+    arena->timeout_ms =
+        options->timeout_ms ? (int)min_u64(options->timeout_ms, INT_MAX) : DEFAULT_TIMEOUT_MS;
+    arena->present = (struct view){.arena = arena, .pool = &arena->pool};
+    provider_init(&arena->present.provider, arena->read_only ? &read_only_ops : &writable_ops);
+
+    int rc = folder_open(&arena->folder, path, options, access, arena->timeout_ms);
+    if (rc < 0) {
+        folder_close(&arena->folder);
+        free(arena);
+        return rc;
+    }
+    rc = attach(arena, !(options->flags & NPYFS_OPEN_NO_SYNC));
+    if (rc < 0) {
+        arena_release(arena);
+        return error_prefix(rc, "%s", path);
+    }
+    *out_arena = arena;
+    return 0;
+}
+
 static int run_resize(struct writer *writer, void *capacity)
 {
     writer->totals.capacity = *(const uint64_t *)capacity;
     return 0;
 }
 
+static int open_catalog(npyfs_arena *arena, struct totals *out_totals)
+{
+    /* In this order, since a writer notes its commit after making it. */
+    uint64_t last_serial = seal_last_serial(&arena->seal);
+    int rc = arena->folder.detached ? detach_load(arena, 0, &(struct image_findings){0}) : 0;
+    if (rc < 0 || (rc = arena_totals(arena, out_totals)) < 0)
+        return rc;
+    if (out_totals->serial < last_serial)
+        return catalog_damaged("it has lost its last commits, with part of the file " FILE_LOG
+                               "; `npyfs salvage` copies what is sound");
+    return arena->folder.detached ? 0 : pins_take(arena);
+}
+
 static int start(npyfs_arena *arena, const npyfs_options *options)
 {
     struct totals totals;
-    int rc = attach(arena, !(options->flags & NPYFS_OPEN_NO_SYNC));
-    if (rc < 0 || (rc = arena_totals(arena, &totals)) < 0 ||
-        (rc = leases_repair(&arena->leases, totals.objects)) < 0)
+    int rc = open_catalog(arena, &totals);
+    if (rc < 0 || (rc = leases_repair(&arena->leases, totals.objects)) < 0)
         return rc;
     uint64_t capacity = min_u64(options->capacity, INT64_MAX);
     if (capacity == 0 || capacity == totals.capacity || arena->read_only)
@@ -152,35 +208,46 @@ static int start(npyfs_arena *arena, const npyfs_options *options)
     return arena_write(arena, &(struct write_job){run_resize, &capacity, .urgent = true});
 }
 
-int arena_open(const char *path, const npyfs_options *options, npyfs_arena **out_arena)
+static int open_as(const char *path, const npyfs_options *options, enum folder_access access,
+                   npyfs_arena **out_arena)
 {
-    *out_arena = NULL;
-    npyfs_arena *arena = calloc(1, sizeof *arena);
-    if (!arena)
-        return error_no_memory();
-    arena->read_only = options->flags & NPYFS_OPEN_READ_ONLY;
-    arena->timeout_ms =
-        options->timeout_ms ? (int)min_u64(options->timeout_ms, INT_MAX) : DEFAULT_TIMEOUT_MS;
-    arena->present.arena = arena;
-    provider_init(&arena->present.provider, arena->read_only ? &read_only_ops : &writable_ops);
-
-    int rc = folder_open(&arena->folder, path, options, arena->timeout_ms);
-    if (rc < 0) {
-        folder_close(&arena->folder);
-        free(arena);
+    int rc = arena_attach(path, options, access, out_arena);
+    if (rc < 0)
         return rc;
-    }
+    npyfs_arena *arena = *out_arena;
     rc = start(arena, options);
     if (rc == 0)
         rc = offers_new(&arena->present.provider, arena->folder.fd, options, &arena->offers);
     if (rc == 0)
         rc = server_new(arena->offers, &arena->server);
-    if (rc < 0) {
-        npyfs_arena_close(arena);
-        return error_prefix(rc, "%s", path);
-    }
-    *out_arena = arena;
-    return 0;
+    if (rc == 0)
+        return 0;
+    npyfs_arena_close(arena);
+    *out_arena = NULL;
+    return error_prefix(rc, "%s", path);
+}
+
+int arena_open(const char *path, const npyfs_options *options, npyfs_arena **out_arena)
+{
+    bool read_only = options->flags & NPYFS_OPEN_READ_ONLY;
+    int rc = open_as(path, options, read_only ? FOLDER_READ : FOLDER_WRITE, out_arena);
+    /* A first opener rebuilds the log's index, for which a full filesystem may have no room. */
+    if (read_only && (rc == -ENOSPC || rc == -EDQUOT))
+        rc = open_as(path, options, FOLDER_DETACHED, out_arena);
+    return rc;
+}
+
+bool arena_is_current(const npyfs_arena *arena)
+{
+    return folder_is_in_place(&arena->folder) && detach_require_unchanged(&arena->folder) == 0;
+}
+
+void arena_succeed(npyfs_arena *arena, npyfs_arena *earlier)
+{
+    /* The margin is for what a job goes on to write in an arena that was only moved away. */
+    struct totals totals = {0};
+    arena_totals(earlier, &totals);
+    arena->stamp_base = earlier->stamp_base + totals.serial + (UINT64_C(1) << 36);
 }
 
 static int read_binding(struct catalog *catalog, char **out_stored)

@@ -19,7 +19,13 @@ bool arena_probe(const char *path);
 /* npyfs_arena_open() of a folder that is no mount point, with options from options_read(). */
 int arena_open(const char *path, const npyfs_options *options, npyfs_arena **out_arena);
 
-/* Removes an arena's files and then its folder. Processes that have it open are undisturbed. */
+/* False once the handle's path leads to another arena or to none, or the handle has gone stale. */
+bool arena_is_current(const npyfs_arena *arena);
+
+/* Makes the stamps of a handle that was just opened differ from all that `earlier` has shown. */
+void arena_succeed(npyfs_arena *arena, npyfs_arena *earlier);
+
+/* Removes an arena's files and then its folder. Processes that have it open can go on reading. */
 int arena_delete(const char *path);
 
 /*

@@ -1,5 +1,6 @@
 #include "arena/array.h"
 
+#include "arena/detach.h"
 #include "arena/space.h"
 
 #include <inttypes.h>
@@ -132,7 +133,16 @@ static void destroy_array(npyfs_tensor *tensor)
     free(array);
 }
 
+/* With no lease, only the absence of any write since the open shows that the bytes were right. */
+static int read_detached(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size)
+{
+    const struct array *array = CONTAINER_OF(tensor, struct array, tensor);
+    memcpy(buffer, (const char *)tensor->data + offset, size);
+    return detach_require_unchanged(&array->arena->folder);
+}
+
 static const struct tensor_ops array_ops = {.destroy = destroy_array};
+static const struct tensor_ops detached_ops = {.read = read_detached, .destroy = destroy_array};
 
 static int make_tensor(npyfs_arena *arena, const struct record *file, const struct array_row *row,
                        const struct layout *layout, npyfs_tensor **out_tensor)
@@ -140,7 +150,9 @@ static int make_tensor(npyfs_arena *arena, const struct record *file, const stru
     bool shared = file->kind == RECORD_SHARED;
     bool writable = shared && !arena->read_only;
     void *data;
-    int rc = heap_map(&arena->heap, row->start, row->bytes, writable, &data);
+    int rc = detach_require_unchanged(&arena->folder);
+    if (rc == 0)
+        rc = heap_map(&arena->heap, row->start, row->bytes, writable, &data);
     if (rc < 0)
         return rc;
     struct array *array = calloc(1, sizeof *array);
@@ -150,7 +162,7 @@ static int make_tensor(npyfs_arena *arena, const struct record *file, const stru
         return rc;
     }
     npyfs_tensor *tensor = *out_tensor = &array->tensor;
-    tensor_init(tensor, &array_ops, layout);
+    tensor_init(tensor, arena->folder.detached ? &detached_ops : &array_ops, layout);
     tensor->data = data;
     tensor->flags = (shared ? NPYFS_TENSOR_SHARED : 0) | (writable ? NPYFS_TENSOR_WRITABLE : 0);
     tensor->version = file->version;

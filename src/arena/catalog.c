@@ -1,5 +1,6 @@
 #include "arena/catalog.h"
 
+#include "arena/image.h"
 #include "base/util.h"
 
 #include <stdlib.h>
@@ -27,6 +28,9 @@ static int failure(sqlite3 *db, int code)
     case SQLITE_READONLY:
         if (code == SQLITE_IOERR_NOMEM)
             return error_no_memory();
+        if (code == SQLITE_IOERR_DATA)
+            return catalog_damaged("a page does not match its checksum; `npyfs salvage` copies "
+                                   "what is sound");
         /* A missing file must not pass for a missing tensor. */
         errno = system && system != ENOENT ? system : EIO;
         return error_from_errno("cannot use the catalog (%s)", sqlite3_errstr(code));
@@ -52,8 +56,6 @@ static int configure(struct catalog *catalog, enum durability durability)
         [DURABILITY_FULL] = "PRAGMA synchronous = FULL",
     };
     sqlite3 *db = catalog->db;
-    if (sqlite3_db_readonly(db, "main"))
-        return error_set(EIO, "cannot open the catalog for writing");
     sqlite3_extended_result_codes(db, 1);
     sqlite3_busy_timeout(db, catalog->timeout_ms);
     sqlite3_wal_hook(db, note_log_length, catalog);
@@ -67,23 +69,52 @@ static int configure(struct catalog *catalog, enum durability durability)
     return rc < 0 ? rc : sql_script(catalog, sync_modes[durability]);
 }
 
-int catalog_connect(const char *path, enum durability durability, int timeout_ms,
-                    struct catalog **out_catalog)
+static int open_database(const char *path, int timeout_ms, struct catalog **out_catalog)
 {
-    *out_catalog = NULL;
-    struct catalog *catalog = calloc(1, sizeof *catalog);
+    struct catalog *catalog = *out_catalog = calloc(1, sizeof *catalog);
     if (!catalog)
         return error_no_memory();
     catalog->timeout_ms = timeout_ms;
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_PRIVATECACHE |
                 SQLITE_OPEN_NOFOLLOW;
     int code = sqlite3_open_v2(path, &catalog->db, flags, NULL);
-    int rc = code == SQLITE_OK ? configure(catalog, durability) : failure(catalog->db, code);
-    if (rc < 0)
-        catalog_close(catalog);
-    else
-        *out_catalog = catalog;
+    return code == SQLITE_OK ? 0 : failure(catalog->db, code);
+}
+
+static int close_on_failure(int rc, struct catalog **catalog)
+{
+    if (rc < 0) {
+        catalog_close(*catalog);
+        *catalog = NULL;
+    }
     return rc;
+}
+
+int catalog_connect(const char *path, enum durability durability, int timeout_ms, struct seal *seal,
+                    struct catalog **out_catalog)
+{
+    int rc = open_database(path, timeout_ms, out_catalog);
+    struct catalog *catalog = *out_catalog;
+    if (rc == 0 && sqlite3_db_readonly(catalog->db, "main"))
+        rc = error_set(EIO, "cannot open the catalog for writing");
+    if (rc == 0 && seal)
+        pages_attach(&catalog->pages, catalog->db, seal);
+    if (rc == 0)
+        rc = configure(catalog, durability);
+    return close_on_failure(rc, out_catalog);
+}
+
+int catalog_connect_image(const struct image *image, struct catalog **out_catalog)
+{
+    int rc = open_database(":memory:", 0, out_catalog);
+    if (rc == 0) {
+        sqlite3 *db = (*out_catalog)->db;
+        sqlite3_int64 size = (sqlite3_int64)image->size;
+        int code =
+            sqlite3_deserialize(db, "main", image->bytes, size, size, SQLITE_DESERIALIZE_READONLY);
+        rc = code == SQLITE_OK ? configure(*out_catalog, DURABILITY_MEMORY) : failure(db, code);
+    }
+    return close_on_failure(rc, out_catalog);
 }
 
 void catalog_close(struct catalog *catalog)
@@ -125,6 +156,11 @@ void catalog_rollback(struct catalog *catalog)
     }
 }
 
+uint64_t catalog_changes(const struct catalog *catalog)
+{
+    return (uint64_t)sqlite3_total_changes64(catalog->db);
+}
+
 int catalog_limit_log(struct catalog *catalog)
 {
     sqlite3_file *log = NULL;
@@ -138,17 +174,18 @@ int catalog_limit_log(struct catalog *catalog)
     return code == SQLITE_OK ? 0 : failure(catalog->db, code);
 }
 
-void catalog_fold_log(struct catalog *catalog, bool now)
+bool catalog_fold_log(struct catalog *catalog, bool now)
 {
     if (!now && catalog->log_pages < LOG_FOLD_PAGES)
-        return;
+        return false;
     bool cut = now || catalog->log_pages >= LOG_CUT_PAGES;
     catalog->log_pages = 0;
     sqlite3_busy_timeout(catalog->db, 0);
-    sqlite3_wal_checkpoint_v2(catalog->db, NULL,
-                              cut ? SQLITE_CHECKPOINT_TRUNCATE : SQLITE_CHECKPOINT_PASSIVE, NULL,
-                              NULL);
+    int code = sqlite3_wal_checkpoint_v2(
+        catalog->db, NULL, cut ? SQLITE_CHECKPOINT_TRUNCATE : SQLITE_CHECKPOINT_PASSIVE, NULL,
+        NULL);
     sqlite3_busy_timeout(catalog->db, catalog->timeout_ms);
+    return cut && code == SQLITE_OK;
 }
 
 int sql_script(struct catalog *catalog, const char *sql)
@@ -180,6 +217,14 @@ void sql_bind_string(sqlite3_stmt *statement, int parameter, const char *string)
     sql_bind_bytes(statement, parameter, string, string ? strlen(string) : 0);
 }
 
+void sql_numbers(sqlite3_stmt *statement, void *out_numbers, size_t size)
+{
+    for (size_t i = 0; i < size / sizeof(uint64_t); i++) {
+        sqlite3_int64 number = sqlite3_column_int64(statement, (int)i);
+        memcpy((char *)out_numbers + i * sizeof number, &number, sizeof number);
+    }
+}
+
 int sql_step(sqlite3_stmt *statement, void *out_numbers, size_t size)
 {
     int code = sqlite3_step(statement);
@@ -188,10 +233,7 @@ int sql_step(sqlite3_stmt *statement, void *out_numbers, size_t size)
         sqlite3_reset(statement);
         return rc;
     }
-    for (size_t i = 0; i < size / sizeof(uint64_t); i++) {
-        sqlite3_int64 number = sqlite3_column_int64(statement, (int)i);
-        memcpy((char *)out_numbers + i * sizeof number, &number, sizeof number);
-    }
+    sql_numbers(statement, out_numbers, size);
     return 1;
 }
 

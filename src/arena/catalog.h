@@ -2,10 +2,13 @@
 #ifndef ARENA_CATALOG_H
 #define ARENA_CATALOG_H
 
+#include "arena/pages.h"
 #include "base/error.h"
 
-#include <sqlite3.h>
-#include <stdbool.h>
+/* Small pages, because a commit writes every page that it touches to the log. */
+#define CATALOG_PAGE 2048
+
+struct image;
 
 enum durability {
     DURABILITY_MEMORY,  /* nothing outlasts the machine anyway */
@@ -16,9 +19,10 @@ enum durability {
 struct catalog {
     sqlite3 *db;
     int timeout_ms;
-    int log_pages; /* as of this connection's last commit */
-    /* SQLite settles for reading when it cannot open a file for writing. A new one may do better.
-     */
+    int log_pages;              /* as of this connection's last commit */
+    uint64_t next_reserve_look; /* in catalog_changes() */
+    struct pages pages;
+    /* It is to be closed: SQLite has settled for reading, say, and a new one may do better. */
     bool unfit;
     struct catalog *next;
     /* Keyed by the address of their text. Far more places than the arena has statements. */
@@ -28,19 +32,28 @@ struct catalog {
     } prepared[256];
 };
 
-int catalog_connect(const char *path, enum durability durability, int timeout_ms,
+/* `seal` is NULL only while the catalog is being made. */
+int catalog_connect(const char *path, enum durability durability, int timeout_ms, struct seal *seal,
                     struct catalog **out_catalog);
+/* A connection for reading an image, which must not change or go while that is used. */
+int catalog_connect_image(const struct image *image, struct catalog **out_catalog);
 void catalog_close(struct catalog *catalog);
 
 /* Ends the open transaction, if there is one, and keeps none of its changes. */
 void catalog_rollback(struct catalog *catalog);
 
+/* How many rows this connection has ever changed. */
+uint64_t catalog_changes(const struct catalog *catalog);
+
 /* These need the writer lock and no open transaction. */
 
 /* Waits for readers that keep the log from shrinking, once it has reached its cap. */
 int catalog_limit_log(struct catalog *catalog);
-/* Empties a log that is due, or with `now` any log, as far as is possible without waiting. */
-void catalog_fold_log(struct catalog *catalog, bool now);
+/*
+ * Folds a log that is due, or with `now` any log, into the catalog proper, as far as is possible
+ * without waiting. Returns whether that left the log's file empty.
+ */
+bool catalog_fold_log(struct catalog *catalog, bool now);
 
 #define catalog_damaged(...) error_set(EIO, "the catalog is damaged: " __VA_ARGS__)
 
@@ -75,7 +88,10 @@ void sql_bind_string(sqlite3_stmt *statement, int parameter, const char *string)
 /* Returns 1 for a row and 0 at the end. */
 int sql_step(sqlite3_stmt *statement, void *out_numbers, size_t size);
 
-/* The same for a statement of which only the first row is wanted. */
+/* Gives the first columns of the row that the statement is on. */
+void sql_numbers(sqlite3_stmt *statement, void *out_numbers, size_t size);
+
+/* sql_step() for a statement of which only the first row is wanted. */
 int sql_first(sqlite3_stmt *statement, void *out_numbers, size_t size);
 int sql_row(struct catalog *catalog, const char *sql, struct sql_args args, void *out_numbers,
             size_t size);

@@ -85,11 +85,11 @@ int step_locate(const struct step *step, const char *path, bool make, struct spo
 
 int step_find(const struct step *step, bool required, struct spot *out_spot)
 {
-    uint64_t expected = step->change->expected_stamp;
+    uint64_t expected = step->change->expected_stamp, base = step->writer->arena->stamp_base;
     int rc = step_locate(step, step->change->path, !required, out_spot);
     if (rc < 0 && rc != -ENOENT && rc != -ENOTDIR)
         return rc;
-    if (expected && (rc < 0 || !out_spot->exists || out_spot->record.stamp != expected))
+    if (expected && (rc < 0 || !out_spot->exists || out_spot->record.stamp + base != expected))
         return error_set(ESTALE, "it was replaced or removed in the meantime");
     if (rc == 0 && required && !out_spot->exists)
         return error_set(ENOENT, "there is no such file or folder");

@@ -1,7 +1,9 @@
 #include "arena/check.h"
 
 #include "arena/array.h"
+#include "arena/fork.h"
 #include "arena/list.h"
+#include "arena/objects.h"
 #include "arena/space.h"
 
 #include <inttypes.h>
@@ -34,19 +36,13 @@ static int absorb(struct checker *checker, const char *where, int rc)
     return rc == -EIO ? fault(checker, "%s: %s", where, npyfs_last_error()) : rc;
 }
 
-#define REFERENCES                                                                                 \
-    "SELECT id FROM entries WHERE kind < 2 AND id > 0 UNION ALL"                                   \
-    " SELECT id FROM history WHERE kind = 0 AND id > 0 UNION ALL"                                  \
-    " SELECT object FROM copies UNION ALL SELECT object FROM snapshots WHERE name NOT NULL"        \
-    " UNION ALL SELECT hold FROM objects WHERE hold > 0"
-
 /* Each row that one of these gives is a fault, in words. */
 static const char *const rules[] = {
     "SELECT integrity_check FROM pragma_integrity_check(20) WHERE integrity_check != 'ok'",
 
     "SELECT printf('object %d counts %d references, but has %d', id, sum(refs), sum(found))"
-    " FROM (SELECT id, refs, 0 AS found FROM objects UNION ALL SELECT id, 0, 1 FROM (" REFERENCES
-    ")) GROUP BY id HAVING sum(refs) != sum(found)",
+    " FROM (SELECT id, refs, 0 AS found FROM objects UNION ALL SELECT id, 0, 1 FROM "
+    "(" OBJECT_REFERENCES ")) GROUP BY id HAVING sum(refs) != sum(found)",
 
     "SELECT printf('object %d is in state %d with %d references and %d bytes', id, state, refs,"
     " bytes) FROM objects WHERE state NOT IN (0, 1, 2, 3) OR (state = 0) != (refs > 0)"
@@ -239,14 +235,31 @@ static int check_all(struct checker *checker)
     return rc;
 }
 
+static int check_image(struct checker *checker, const struct image *image)
+{
+    int rc = 0;
+    if (image->damaged_pages > 0)
+        rc = fault(checker, "catalog: %" PRIu64 " of its pages do not match their checksums",
+                   image->damaged_pages);
+    struct connections pool;
+    fork_open_pool(checker->arena, &pool, image);
+    if (rc == 0 && (rc = connections_read(&pool, &checker->catalog)) == 0) {
+        rc = check_all(checker);
+        connections_give(&pool, checker->catalog);
+    }
+    fork_close_pool(checker->arena, &pool);
+    return rc;
+}
+
+/* It works on an image, since a transaction this long would keep writers from emptying the log. */
 int arena_check(npyfs_provider *provider, npyfs_visit_fn *report, void *context)
 {
     struct checker checker = {.arena = view_of(provider)->arena};
-    int rc = connections_read(&checker.arena->pool, &checker.catalog);
-    if (rc < 0)
-        return rc;
-    rc = check_all(&checker);
-    connections_give(&checker.arena->pool, checker.catalog);
+    struct image image = {0};
+    int rc = connections_copy(&checker.arena->pool, &image);
+    if (rc == 0)
+        rc = check_image(&checker, &image);
+    image_free(&image);
     int count = (int)min_u64(checker.faults.count, INT_MAX);
     rc = gathered_finish(&checker.faults, rc, visit_path_only,
                          &(struct path_visitor){report, context});

@@ -34,8 +34,7 @@ void connections_init(struct connections *pool)
 
 void connections_deinit(struct connections *pool)
 {
-    while (pool->idle)
-        catalog_close(pop(&pool->idle));
+    connections_forget(pool);
     pthread_cond_destroy(&pool->changed);
     pthread_mutex_destroy(&pool->mutex);
 }
@@ -47,6 +46,9 @@ static int add_connection(const struct connections *pool, struct catalog **out_c
         catalog_close(pop(&inherited));
     pthread_mutex_unlock(&inherited_mutex);
 
+    if (pool->image)
+        return catalog_connect_image(pool->image, out_catalog);
+
     /* SQLite opens by name, and the name may have passed to another arena. */
     struct stat ours, named;
     if (fstat(pool->file, &ours) < 0)
@@ -54,7 +56,7 @@ static int add_connection(const struct connections *pool, struct catalog **out_c
     if (stat(pool->path, &named) < 0 || named.st_ino != ours.st_ino || named.st_dev != ours.st_dev)
         return error_set(EIO, "%s was removed, moved or closed to this user while it was open",
                          pool->path);
-    return catalog_connect(pool->path, pool->durability, pool->timeout_ms, out_catalog);
+    return catalog_connect(pool->path, pool->durability, pool->timeout_ms, pool->seal, out_catalog);
 }
 
 int connections_take(struct connections *pool, struct catalog **out_catalog)
@@ -108,6 +110,30 @@ void connections_give(struct connections *pool, struct catalog *catalog)
         push(&pool->idle, catalog);
     pool->busy--;
     pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+int connections_copy(struct connections *pool, struct image *out_image)
+{
+    struct catalog *catalog;
+    int rc = connections_read(pool, &catalog);
+    if (rc < 0)
+        return rc;
+    /* This begins the transaction, and gives the true reason if that fails. */
+    rc = sql_run(catalog, "PRAGMA schema_version", NO_ARGS);
+    if (rc == 0)
+        rc = image_copy(catalog, out_image);
+    if (rc == 0 && pool->image)
+        out_image->damaged_pages = pool->image->damaged_pages;
+    connections_give(pool, catalog);
+    return rc;
+}
+
+void connections_forget(struct connections *pool)
+{
+    pthread_mutex_lock(&pool->mutex);
+    while (pool->idle)
+        catalog_close(pop(&pool->idle));
     pthread_mutex_unlock(&pool->mutex);
 }
 

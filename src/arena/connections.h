@@ -2,7 +2,7 @@
 #ifndef ARENA_CONNECTIONS_H
 #define ARENA_CONNECTIONS_H
 
-#include "arena/catalog.h"
+#include "arena/image.h"
 
 #include <pthread.h>
 
@@ -12,6 +12,10 @@ struct connections {
     int file;
     enum durability durability;
     int timeout_ms;
+    struct seal *seal;
+    /* Unless NULL, the connections are to this, and the members above do not matter. */
+    const struct image *image;
+    struct connections *next; /* among the pools of one handle; see fork.h */
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t changed;
@@ -20,7 +24,7 @@ struct connections {
     bool paused;
 };
 
-/* The caller sets the first four members, and keeps what they name alive. */
+/* The caller sets the members up to `image`, and keeps what they name alive. */
 void connections_init(struct connections *pool);
 void connections_deinit(struct connections *pool);
 
@@ -31,6 +35,12 @@ int connections_read(struct connections *pool, struct catalog **out_catalog);
 
 /* Rolls back whatever is open. */
 void connections_give(struct connections *pool, struct catalog *catalog);
+
+/* Makes an image of the last commit. */
+int connections_copy(struct connections *pool, struct image *out_image);
+
+/* Closes the connections of a pool that nobody is using, so that its image may change. */
+void connections_forget(struct connections *pool);
 
 /* Frees the caches of the connections that are idle. */
 void connections_shrink(struct connections *pool);

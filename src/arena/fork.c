@@ -12,7 +12,8 @@ static void before_fork(void)
 {
     pthread_mutex_lock(&mutex);
     for (npyfs_arena *arena = arenas; arena; arena = arena->next) {
-        connections_before_fork(&arena->pool);
+        for (struct connections *pool = &arena->pool; pool; pool = pool->next)
+            connections_before_fork(pool);
         leases_before_fork(&arena->leases);
     }
 }
@@ -24,7 +25,8 @@ static void after_fork(bool child)
         generation++;
     for (npyfs_arena *arena = arenas; arena; arena = arena->next) {
         leases_after_fork(&arena->leases, child);
-        connections_after_fork(&arena->pool, child);
+        for (struct connections *pool = &arena->pool; pool; pool = pool->next)
+            connections_after_fork(pool, child);
         for (size_t i = 0; child && i < GATE_COUNT; i++)
             gate_reset(&arena->gates[i]);
     }
@@ -74,6 +76,32 @@ void fork_unwatch(npyfs_arena *arena)
         link = &(*link)->next;
     if (*link)
         *link = arena->next;
+}
+
+npyfs_arena *fork_watched(void)
+{
+    return arenas;
+}
+
+void fork_open_pool(npyfs_arena *arena, struct connections *pool, const struct image *image)
+{
+    *pool = (struct connections){.image = image};
+    connections_init(pool);
+    fork_exclude();
+    pool->next = arena->pool.next;
+    arena->pool.next = pool;
+    fork_allow();
+}
+
+void fork_close_pool(npyfs_arena *arena, struct connections *pool)
+{
+    fork_exclude();
+    struct connections **link = &arena->pool.next;
+    while (*link != pool)
+        link = &(*link)->next;
+    *link = pool->next;
+    connections_deinit(pool);
+    fork_allow();
 }
 
 unsigned fork_generation(void)

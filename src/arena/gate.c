@@ -16,7 +16,9 @@ int gate_init(struct gate *gate, struct leases *leases, enum gate_kind kind)
     *gate = (struct gate){.leases = leases, .kind = kind};
     pthread_mutex_init(&gate->mutex, NULL);
     gate->fd = leases_reopen(leases);
-    return gate->fd < 0 ? error_from_errno("cannot open the lease file") : 0;
+    if (gate->fd < 0)
+        return error_from_errno("cannot open the lease file");
+    return kind == GATE_WRITE ? leases_lock_presence(gate->fd) : 0;
 }
 
 void gate_deinit(struct gate *gate)

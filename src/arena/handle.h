@@ -7,6 +7,8 @@
 #include "arena/folder.h"
 #include "arena/gate.h"
 #include "arena/heap.h"
+#include "arena/pins.h"
+#include "arena/seal.h"
 
 struct snapshot {
     uint64_t object; /* 0 stands for the present state */
@@ -15,11 +17,14 @@ struct snapshot {
     uint64_t time;
 };
 
-/* The arena as a provider: its present state, or one snapshot. */
+/* The arena as a provider: its present state, one snapshot, or an image (see frozen.h). */
 struct view {
     npyfs_provider provider;
     npyfs_arena *arena;
+    struct connections *pool;
     struct snapshot snapshot;
+    /* Not 0 in an image, where shared tensors show as copies, whose stamps are higher by this. */
+    uint64_t copy_stamps;
 };
 
 /*
@@ -28,25 +33,35 @@ struct view {
  */
 struct npyfs_arena {
     struct view present;
-    /* What users get: `present` under the offers of jobs, and this handle's own. Until the close.
-     */
+    /* Until the close: what users get, which is `present` under all offers, and its own offers. */
     npyfs_provider *offers;
     struct server *server;
     bool read_only;
     bool durable; /* commits are synced */
     int timeout_ms;
+    /* Added to every stamp that is shown; see arena_succeed(). */
+    uint64_t stamp_base;
+    /* fork_generation() + 1 of the process whose write through this handle succeeded last. */
+    _Atomic unsigned wrote_in;
     struct folder folder;
     struct heap heap;
     struct leases leases;
     struct gate gates[GATE_COUNT];
+    struct seal seal;
+    struct pins pins;
     struct connections pool;
-    npyfs_arena *next; /* in the list of those that a fork must see to */
+    struct image image; /* the whole catalog, if the folder is detached */
+    npyfs_arena *next;  /* in the list of those that a fork must see to */
 };
 
 static inline struct view *view_of(npyfs_provider *provider)
 {
     return CONTAINER_OF(provider, struct view, provider);
 }
+
+/* Makes a handle and opens its folder, but not yet its catalog. arena_release() undoes that. */
+int arena_attach(const char *path, const npyfs_options *options, enum folder_access access,
+                 npyfs_arena **out_arena);
 
 static inline npyfs_arena *arena_retain(npyfs_arena *arena)
 {

@@ -8,40 +8,20 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#define FIRST_WINDOW_BITS 30
 /* Some kernels undo a whole fallocate() for a signal, so under a timer a long one never ends. */
 #define BACKING_STEP (8 * MIB)
 #define RESERVE_STEP (64 * KIB)
 
-static void each_window(struct heap *heap, void (*apply)(void *window, size_t size))
-{
-    for (size_t bits = FIRST_WINDOW_BITS; bits <= HEAP_LIMIT_BITS; bits++) {
-        for (size_t writable = 0; writable < 2; writable++) {
-            char *window = heap->windows[bits][writable];
-            if (window)
-                apply(window, (size_t)1 << bits);
-        }
-    }
-}
-
-static void unmap(void *window, size_t size)
-{
-    munmap(window, size);
-}
-
 void heap_deinit(struct heap *heap)
 {
-    each_window(heap, unmap);
-}
-
-static void forget(void *window, size_t size)
-{
-    madvise(window, size, MADV_DONTNEED);
+    windows_deinit(&heap->read_only);
+    windows_deinit(&heap->writable);
 }
 
 void heap_forget_pages(struct heap *heap)
 {
-    each_window(heap, forget);
+    windows_forget_pages(&heap->read_only);
+    windows_forget_pages(&heap->writable);
 }
 
 int heap_size(const struct heap *heap, uint64_t *out_size)
@@ -63,22 +43,10 @@ int heap_map(struct heap *heap, uint64_t start, uint64_t size, bool writable, vo
                          " at byte %" PRIu64,
                          file_size, size, start);
 
-    size_t bits = FIRST_WINDOW_BITS;
-    while ((uint64_t)1 << bits < start + size)
-        bits++;
-    char *window = heap->windows[bits][writable];
-    if (!window) {
-        int protection = writable ? PROT_READ | PROT_WRITE : PROT_READ;
-        char *made = mmap(NULL, (size_t)1 << bits, protection, MAP_SHARED, heap->fd, 0);
-        if (made == MAP_FAILED)
-            return error_from_errno("cannot map the heap");
-        /* A core dump would give every hole a page. */
-        madvise(made, (size_t)1 << bits, MADV_DONTDUMP);
-        if (atomic_compare_exchange_strong(&heap->windows[bits][writable], &window, made))
-            window = made;
-        else
-            munmap(made, (size_t)1 << bits);
-    }
+    char *window = windows_reach(writable ? &heap->writable : &heap->read_only, heap->fd,
+                                 PROT_READ | (writable ? PROT_WRITE : 0), start + size, file_size);
+    if (!window)
+        return error_from_errno("cannot map the heap's %" PRIu64 " bytes", file_size);
     *out_data = window + start;
     return 0;
 }

@@ -2,25 +2,19 @@
 #ifndef ARENA_HEAP_H
 #define ARENA_HEAP_H
 
+#include "arena/windows.h"
 #include "base/util.h"
-
-#include <stdatomic.h>
 
 /* The unit in which the heap takes and returns memory, whatever the machine's own. */
 #define HEAP_PAGE (4 * KIB)
-/* The first bytes hold nothing. They are given up when the catalog finds its filesystem full. */
+/* The first bytes hold nothing. See reserve.h. */
 #define HEAP_RESERVE MIB
 /* No position, size or count reaches this, so sums of a few cannot overflow. */
-#define HEAP_LIMIT_BITS 60
-#define HEAP_LIMIT ((uint64_t)1 << HEAP_LIMIT_BITS)
+#define HEAP_LIMIT ((uint64_t)1 << WINDOWS_LAST_BITS)
 
 struct heap {
     int fd;
-    /*
-     * Read-only and writable mappings of the first 2^N bytes, made when first needed and kept to
-     * the end. So no address ever moves, and a small heap takes little address space.
-     */
-    _Atomic(char *) windows[HEAP_LIMIT_BITS + 1][2];
+    struct windows read_only, writable;
 };
 
 /* Unmaps. The descriptor is borrowed. */

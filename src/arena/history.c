@@ -165,8 +165,7 @@ int snapshot_take(npyfs_arena *arena, const char *name, struct change *changes, 
                   struct snapshot *out_snapshot)
 {
     struct taking taking = {.name = name, .own = {.changes = changes, .count = count}};
-    /* A freeze is how data gets copied out of a full arena. */
-    const struct write_job job = {run_take, &taking, .urgent = !name};
+    const struct write_job job = {run_take, &taking, .never_sweeps = !name};
     int rc = count > 0 ? commit_prepare(arena, &taking.own) : 0;
     if (rc == 0)
         rc = arena_write(arena, &job);

@@ -6,36 +6,13 @@
 #ifndef ARENA_LEASES_H
 #define ARENA_LEASES_H
 
+#include "arena/board.h"
+#include "arena/lease_set.h"
+#include "arena/windows.h"
+
 #include <pthread.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
 
-#define LEASES_SLOTS 1024
 #define LEASES_WORDS (LEASES_SLOTS / 64)
-#define LEASES_MAX_OBJECTS (1u << 23)
-
-enum gate_kind {
-    GATE_WRITE, /* the writer lock */
-    GATE_FILL,  /* held to fill shared tensors or to copy them, so that neither tears */
-    GATE_COUNT
-};
-
-/* The start of the lease file. Any content is valid, and none matters once all users are gone. */
-struct board {
-    /* Changes with each write transaction; odd while one is open, or was left in doubt. */
-    _Atomic uint32_t writes;
-    /* Counts sweeps: a reader that saw none begin needs no second look. */
-    _Atomic uint32_t sweeps;
-    /* Counts leases being copied to a child, which a probe could otherwise miss in both slots. */
-    _Atomic uint32_t forks;
-    struct {
-        _Atomic uint32_t exits;
-        _Atomic uint32_t holder; /* a process id, for messages alone */
-    } gates[GATE_COUNT];
-    /* For each slot, a bound on the objects whose bits it may have set. */
-    _Atomic uint32_t reach[LEASES_SLOTS];
-};
 
 struct slot {
     int fd; /* holds the lock; -1 while there is no slot */
@@ -46,6 +23,7 @@ struct leases {
     int folder; /* borrowed */
     int fd;     /* borrowed; mapped, so it never holds a lock: the mapping would keep that alive */
     struct board *board;
+    struct windows rows;
 
     pthread_mutex_t mutex; /* guards the rest */
     struct slot slot;
@@ -65,10 +43,13 @@ int leases_init(struct leases *leases, int folder, int fd);
 void leases_deinit(struct leases *leases);
 
 /* -EIO unless the file has the board and the rows up to `object`. Call before touching either. */
-int leases_verify(const struct leases *leases, uint64_t object);
+int leases_verify(struct leases *leases, uint64_t object);
+
+/* The same for the board alone, with no message. */
+bool leases_have_board(const struct leases *leases);
 
 /* Makes the rows up to `object`, with their pages: taking a lease never needs space. */
-int leases_extend(const struct leases *leases, uint64_t object);
+int leases_extend(struct leases *leases, uint64_t object);
 
 /* The same at open: a file that was cut short is made whole if nobody can have lost a lease. */
 int leases_repair(const struct leases *leases, uint64_t object);
@@ -77,6 +58,14 @@ int leases_repair(const struct leases *leases, uint64_t object);
 int leases_take(struct leases *leases, uint64_t object);
 /* True if that was this handle's last. Object 0 stands for none. */
 bool leases_drop(struct leases *leases, uint64_t object);
+
+/* Leases every number that has a row and is in neither set, and adds it to `leased`. */
+int leases_take_all(struct leases *leases, const struct lease_set *except,
+                    struct lease_set *leased);
+
+/* Drops the leases on the members of `leased`, and removes them, unless they are in `kept`. */
+void leases_keep_only(struct leases *leases, struct lease_set *leased,
+                      const struct lease_set *kept);
 
 /* What a series of probes has learnt about the slots. Starts as {0}. */
 struct probe {
@@ -93,7 +82,10 @@ int leases_reopen(const struct leases *leases);
 
 /* Locks, with F_WRLCK or F_UNLCK, the byte that stands for a gate. Never waits. */
 int leases_lock_gate(int fd, enum gate_kind gate, short type);
-bool leases_gate_is_locked(const struct leases *leases, enum gate_kind gate);
+bool leases_gate_is_locked(int fd, enum gate_kind gate);
+
+/* Takes the shared lock by which a later version can tell that the arena is in use. */
+int leases_lock_presence(int fd);
 
 /* The child gets a slot of its own with the same leases. */
 void leases_before_fork(struct leases *leases);

@@ -6,7 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct walk {
+/* With many snapshots a leaf has many rows, and past this number it is quicker to look it up. */
+#define ROWS_WORTH_A_LOOKUP 8
+
+/* The columns of a listing's rows, after those of the record. */
+enum {
+    NAME_COLUMN = RECORD_COLUMN_COUNT,
+    LEAF_COLUMN,
+    DEATH_COLUMN
+};
+
+struct listing_walk {
     struct lens lens;
     bool deep;
     listed_fn *visit;
@@ -55,40 +65,69 @@ static int next_present(struct lens lens, struct cursor *cursor, struct listed *
                                         cursor, &cursor->rows);
     if (rc < 0 || (rc = sql_step(cursor->rows, INTO(listed->record))) <= 0)
         return rc;
-    rc = advance(cursor, cursor->rows, RECORD_COLUMN_COUNT + 1);
+    rc = advance(cursor, cursor->rows, LEAF_COLUMN);
     if (rc == 0)
         rc = record_check(&listed->record);
     if (rc == 0)
-        rc = sql_string(cursor->rows, RECORD_COLUMN_COUNT, &listed->name);
+        rc = sql_string(cursor->rows, NAME_COLUMN, &listed->name);
     return rc < 0 ? rc : 1;
 }
 
-/* Goes from leaf to leaf, so that the rows of other snapshots cost nothing. */
-static int next_past(struct lens lens, struct cursor *cursor, struct listed *listed)
+/* Looks the present row's leaf up, which passes over however many other rows that has. */
+static int look_up_row(struct lens lens, struct cursor *cursor, struct listed *listed)
 {
-    struct record_key key = {.parent = cursor->folder, .leaf = cursor->leaf};
-    int rc = 0;
-    while (rc == 0) {
-        sqlite3_stmt *row;
-        rc = start_after(lens.catalog,
-                         "SELECT leaf FROM entries WHERE parent = ?1 AND leaf > ?2 UNION ALL"
-                         " SELECT leaf FROM history WHERE parent = ?1 AND leaf > ?2"
-                         " ORDER BY leaf LIMIT 1",
-                         cursor, &row);
-        if (rc < 0 || (rc = sql_step(row, NULL, 0)) <= 0 || (rc = advance(cursor, row, 0)) < 0)
-            return rc;
-        key.leaf_size = strlen(cursor->leaf);
-        rc = record_find(lens, key, &listed->record);
-    }
+    sqlite3_stmt *row = cursor->rows;
+    cursor->rows = NULL;
+    const char *leaf;
+    int rc = sql_string(row, LEAF_COLUMN, &leaf);
+    if (rc < 0 || (leaf && strcmp(leaf, cursor->leaf) == 0))
+        return rc; /* It has been listed. */
+    rc = advance(cursor, row, LEAF_COLUMN);
+    struct record_key key = {cursor->folder, cursor->leaf, strlen(cursor->leaf)};
+    if (rc < 0 || (rc = record_find(lens, key, &listed->record)) <= 0)
+        return rc;
     free(cursor->name);
-    cursor->name = NULL;
-    if (rc > 0)
-        rc = record_name(lens, key, &cursor->name);
+    rc = record_name(lens, key, &cursor->name);
     listed->name = cursor->name;
     return rc < 0 ? rc : 1;
 }
 
-static int walk_folder(struct walk *walk, const struct listed *folder)
+static int take_row(struct lens lens, struct cursor *cursor, struct listed *listed)
+{
+    sql_numbers(cursor->rows, INTO(listed->record));
+    int rc = advance(cursor, cursor->rows, LEAF_COLUMN);
+    if (rc == 0)
+        rc = record_as_seen(lens, &listed->record);
+    if (rc == 0)
+        rc = sql_string(cursor->rows, NAME_COLUMN, &listed->name);
+    return rc < 0 ? rc : 1;
+}
+
+/* Merges the folder's present rows with its old ones, and takes those that the snapshot sees. */
+static int next_past(struct lens lens, struct cursor *cursor, struct listed *listed)
+{
+    sqlite3_int64 version = (sqlite3_int64)lens.snapshot->version;
+    for (int unseen = 0;;) {
+        int rc = cursor->rows
+                     ? 0
+                     : start_after(lens.catalog,
+                                   "SELECT " RECORD_COLUMNS ", name, leaf, death FROM history"
+                                   " WHERE parent = ?1 AND leaf > ?2 UNION ALL"
+                                   " SELECT " RECORD_COLUMNS
+                                   ", name, leaf, 0x7fffffffffffffff FROM entries"
+                                   " WHERE parent = ?1 AND leaf > ?2 ORDER BY leaf",
+                                   cursor, &cursor->rows);
+        if (rc < 0 || (rc = sql_step(cursor->rows, NULL, 0)) <= 0)
+            return rc;
+        if (sqlite3_column_int64(cursor->rows, 0) <= version &&
+            sqlite3_column_int64(cursor->rows, DEATH_COLUMN) > version)
+            return take_row(lens, cursor, listed);
+        if (++unseen % ROWS_WORTH_A_LOOKUP == 0 && (rc = look_up_row(lens, cursor, listed)) != 0)
+            return rc;
+    }
+}
+
+static int walk_folder(struct listing_walk *walk, const struct listed *folder)
 {
     /* This also ends the walk of a tree that damage has made into a ring. */
     if (folder->depth > NAME_MAX_DEPTH)
@@ -120,7 +159,7 @@ static int walk_folder(struct walk *walk, const struct listed *folder)
 int list_records(struct lens lens, const char *path, const struct spot *spot, bool deep,
                  listed_fn *visit, void *context)
 {
-    struct walk walk = {lens, deep, visit, context, {0}};
+    struct listing_walk walk = {lens, deep, visit, context, {0}};
     text_add_string(&walk.path, path);
     int rc = walk_folder(&walk, &(struct listed){.moved = spot->moved, .record = spot->record});
     text_deinit(&walk.path);
@@ -182,7 +221,7 @@ int arena_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn
     struct view *view = view_of(provider);
     struct lens lens = {.snapshot = &view->snapshot};
     struct listing listing = {.view = view, .of_root = !*folder};
-    int rc = connections_read(&view->arena->pool, &lens.catalog);
+    int rc = connections_read(view->pool, &lens.catalog);
     if (rc < 0)
         return rc;
     struct spot spot;
@@ -191,6 +230,6 @@ int arena_list(npyfs_provider *provider, const char *folder, bool deep, entry_fn
         rc = error_set(ENOTDIR, "%s is a file, not a folder", folder);
     if (rc == 0)
         rc = list_records(lens, folder, &spot, deep, gather, &listing);
-    connections_give(&view->arena->pool, lens.catalog);
+    connections_give(view->pool, lens.catalog);
     return gathered_finish(&listing.gathered, rc, visit, context);
 }

@@ -115,6 +115,7 @@ static int free_arrays(struct writer *writer, uint64_t object)
 
 static int free_object(struct writer *writer, const struct object *object)
 {
+    writer->frees_left--;
     int rc = space_give(writer, object->start, object->bytes, object->backed);
     if (rc == 0)
         rc = free_arrays(writer, object->id);
@@ -151,8 +152,8 @@ static int examine(struct writer *writer, uint64_t id, enum object_state state)
 static int sweep_retired(struct writer *writer)
 {
     uint64_t id;
-    int rc;
-    while ((rc = next_in(writer, OBJECT_RETIRED, 0, &id)) > 0)
+    int rc = 0;
+    while (writer->frees_left > 0 && (rc = next_in(writer, OBJECT_RETIRED, 0, &id)) > 0)
         if ((rc = examine(writer, id, OBJECT_RETIRED)) < 0)
             break;
     return rc;
@@ -161,7 +162,7 @@ static int sweep_retired(struct writer *writer)
 /* Examines waiting objects above `after`, up to `last`, while `probes` last. */
 static int sweep_waiting(struct writer *writer, uint64_t after, uint64_t last, uint64_t *probes)
 {
-    for (uint64_t id = after; *probes > 0 && id < last;) {
+    for (uint64_t id = after; *probes > 0 && writer->frees_left > 0 && id < last;) {
         int rc = next_in(writer, OBJECT_WAITING, id, &id);
         if (rc <= 0 || id > last)
             return rc < 0 ? rc : 0;
@@ -203,4 +204,38 @@ int objects_any_unused(struct catalog *catalog)
 {
     return sql_row(catalog, "SELECT 1 FROM objects WHERE state > 0 AND state < 3 LIMIT 1", NO_ARGS,
                    NULL, 0);
+}
+
+int objects_audit(struct catalog *catalog)
+{
+    uint64_t object;
+    int rc = objects_any_unused(catalog);
+    if (rc > 0)
+        rc = sql_row(catalog,
+                     "SELECT id FROM (" OBJECT_REFERENCES ") WHERE id IN"
+                     " (SELECT id FROM objects WHERE state > 0 AND state < 3) LIMIT 1",
+                     NO_ARGS, INTO(object));
+    if (rc <= 0)
+        return rc;
+    return catalog_damaged("object %" PRIu64 " is both in use and due to be freed; `npyfs salvage` "
+                           "copies what is sound",
+                           object);
+}
+
+int objects_reclaimable(npyfs_arena *arena, struct catalog *catalog, uint64_t *out_bytes)
+{
+    struct probe probe = {0};
+    struct {
+        uint64_t id, bytes;
+    } unused;
+    sqlite3_stmt *rows;
+    *out_bytes = 0;
+    int rc = sql_start(catalog,
+                       "SELECT id, bytes + (SELECT total(bytes) FROM arrays WHERE object = id)"
+                       " FROM objects WHERE state > 0 AND state < 3",
+                       NO_ARGS, &rows);
+    while (rc == 0 && (rc = sql_step(rows, INTO(unused))) > 0 &&
+           (rc = leases_verify(&arena->leases, unused.id)) == 0)
+        *out_bytes += leases_probe(&arena->leases, &probe, unused.id) ? 0 : unused.bytes;
+    return rc;
 }

@@ -31,16 +31,17 @@ static int try_lease(npyfs_arena *arena, struct catalog *catalog, find_fn *find,
     return leases->board->sweeps == sweeps;
 }
 
-int arena_find_and_lease(npyfs_arena *arena, find_fn *find, void *context, uint64_t *out_object,
-                         struct catalog **out_catalog)
+int view_find_and_lease(const struct view *view, find_fn *find, void *context, uint64_t *out_object,
+                        struct catalog **out_catalog)
 {
+    npyfs_arena *arena = view->arena;
     *out_object = 0;
     int rc = 0;
-    while (rc == 0 && (rc = connections_read(&arena->pool, out_catalog)) == 0) {
+    while (rc == 0 && (rc = connections_read(view->pool, out_catalog)) == 0) {
         rc = try_lease(arena, *out_catalog, find, context, out_object);
         if (rc > 0)
             return 0;
-        connections_give(&arena->pool, *out_catalog);
+        connections_give(view->pool, *out_catalog);
     }
     leases_drop(&arena->leases, *out_object);
     return error_negate(-rc);
@@ -50,12 +51,12 @@ int arena_stat(npyfs_provider *provider, const char *path, struct entry *out_ent
 {
     struct view *view = view_of(provider);
     struct lens lens = {.snapshot = &view->snapshot};
-    int rc = connections_read(&view->arena->pool, &lens.catalog);
+    int rc = connections_read(view->pool, &lens.catalog);
     if (rc < 0)
         return rc;
     struct spot spot;
     rc = record_lookup(lens, path, &spot);
-    connections_give(&view->arena->pool, lens.catalog);
+    connections_give(view->pool, lens.catalog);
     if (rc == 0)
         *out_entry = record_entry(view, &spot.record, spot.moved);
     return rc;
@@ -159,7 +160,7 @@ int arena_open_file(npyfs_provider *provider, const char *path, struct content *
     struct file_search search = {.snapshot = &view->snapshot, .path = path};
     struct catalog *catalog;
     uint64_t object;
-    int rc = arena_find_and_lease(arena, find_file, &search, &object, &catalog);
+    int rc = view_find_and_lease(view, find_file, &search, &object, &catalog);
     if (rc < 0)
         return rc;
 
@@ -169,7 +170,7 @@ int arena_open_file(npyfs_provider *provider, const char *path, struct content *
     file->version = entry.version;
     if (file->arrays == 1)
         rc = array_map(arena, catalog, file, 0, &only);
-    connections_give(&arena->pool, catalog);
+    connections_give(view->pool, catalog);
 
     if (rc == 0)
         rc = file->arrays > 1 ? series_new(arena, file, &entry, out_content)

@@ -11,8 +11,8 @@ typedef int find_fn(struct catalog *catalog, void *context, uint64_t *out_object
  * Leases what `find` finds, and makes sure that it was not freed in between. On success the caller
  * owns that lease and the connection, whose transaction is still the one in which it was found.
  */
-int arena_find_and_lease(npyfs_arena *arena, find_fn *find, void *context, uint64_t *out_object,
-                         struct catalog **out_catalog);
+int view_find_and_lease(const struct view *view, find_fn *find, void *context, uint64_t *out_object,
+                        struct catalog **out_catalog);
 
 int arena_stat(npyfs_provider *provider, const char *path, struct entry *out_entry);
 int arena_open_file(npyfs_provider *provider, const char *path, struct content **out_content);

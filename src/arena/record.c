@@ -75,6 +75,12 @@ static int use_copy(struct lens lens, struct record *record)
     return 0;
 }
 
+int record_as_seen(struct lens lens, struct record *record)
+{
+    int rc = lens.snapshot->object && record->kind == RECORD_SHARED ? use_copy(lens, record) : 0;
+    return rc < 0 ? rc : record_check(record);
+}
+
 int record_find(struct lens lens, struct record_key key, struct record *out_record)
 {
     sqlite3_stmt *row;
@@ -82,10 +88,7 @@ int record_find(struct lens lens, struct record_key key, struct record *out_reco
     if (rc <= 0)
         return rc;
     sqlite3_reset(row);
-    rc =
-        lens.snapshot->object && out_record->kind == RECORD_SHARED ? use_copy(lens, out_record) : 0;
-    if (rc == 0)
-        rc = record_check(out_record);
+    rc = record_as_seen(lens, out_record);
     return rc < 0 ? rc : 1;
 }
 
@@ -137,25 +140,41 @@ int record_lookup(struct lens lens, const char *path, struct spot *out_spot)
     return rc == -ENOTDIR ? -ENOENT : rc;
 }
 
+static struct attributes attributes_of(const struct folder *folder, const struct record *record)
+{
+    struct attributes attributes = {.mode = (uint32_t)record->mode,
+                                    .uid = (uint32_t)record->uid,
+                                    .gid = (uint32_t)record->gid,
+                                    .atime_ns = (int64_t)record->atime,
+                                    .mtime_ns = (int64_t)record->mtime,
+                                    .tag = (uint32_t)record->tag};
+    /* A group that may write the arena may change all that is in it, so its mounts say as much. */
+    if (folder->mode & S_IWGRP) {
+        attributes.gid = folder->gid;
+        attributes.mode |= (attributes.mode & S_IRWXU) >> 3;
+    }
+    return attributes;
+}
+
 struct entry record_entry(const struct view *view, const struct record *record, uint64_t moved)
 {
-    bool shared = record->kind == RECORD_SHARED;
-    return (struct entry){
+    struct entry entry = {
         .folder = record_is_folder(record),
-        .shared = shared,
-        .read_only = view->snapshot.object != 0,
-        .attributes = {.mode = (uint32_t)record->mode,
-                       .uid = (uint32_t)record->uid,
-                       .gid = (uint32_t)record->gid,
-                       .atime_ns = (int64_t)record->atime,
-                       .mtime_ns = shared ? clock_now(CLOCK_REALTIME) : (int64_t)record->mtime,
-                       .tag = (uint32_t)record->tag},
+        .read_only = view->snapshot.object != 0 || view->copy_stamps != 0,
+        .attributes = attributes_of(&view->arena->folder, record),
         .ctime_ns = (int64_t)record->ctime,
         .version = max_u64(record->version, moved),
-        .stamp = record->stamp,
+        .stamp = record->stamp + view->arena->stamp_base,
         .array_count = record->arrays,
         .size = {record->size[0], record->size[1]},
     };
+    if (record->kind == RECORD_SHARED) {
+        entry.shared = view->copy_stamps == 0;
+        entry.stamp += view->copy_stamps;
+        entry.attributes.mtime_ns =
+            entry.shared ? clock_now(CLOCK_REALTIME) : (int64_t)view->snapshot.time;
+    }
+    return entry;
 }
 
 static uint64_t object_of(const struct record *record)
@@ -230,6 +249,9 @@ static int replace_at(struct writer *writer, struct spot *spot, const struct rec
     int preserved = preserve(writer, spot);
     if (preserved < 0)
         return preserved;
+    if (spot->exists && (!record || record->stamp != spot->record.stamp))
+        seal_note_change(&writer->arena->seal, writer->totals.serial, spot->key.parent,
+                         spot->key.leaf, spot->key.leaf_size);
     uint64_t gained = object_of(record);
     uint64_t lost = spot->exists && !preserved ? object_of(&spot->record) : 0;
     int rc = gained && gained != lost ? objects_ref(writer, gained) : 0;

@@ -64,7 +64,10 @@ static inline bool record_is_folder(const struct record *record)
 /* -EIO for a row that cannot be right. */
 int record_check(const struct record *record);
 
-/* Returns 1 or 0. In a snapshot, a shared tensor is found as the plain file that is its copy. */
+/* Checks a row. In a snapshot, it makes a shared tensor into the plain file that is its copy. */
+int record_as_seen(struct lens lens, struct record *record);
+
+/* Returns 1 with the record as it is seen, or 0. */
 int record_find(struct lens lens, struct record_key key, struct record *out_record);
 
 /* The name that is kept beside a record which exists, or NULL; for free(). */

@@ -9,7 +9,8 @@
 
 #define TOTALS_COLUMNS "version, serial, objects, capacity, used, warm, top, files, cursor"
 
-/* Small pages, because a commit writes every page that it touches to the log. */
+_Static_assert(CATALOG_PAGE == 2048, "the schema spells the page size");
+
 static const char schema[] =
     "PRAGMA page_size = 2048;"
     "PRAGMA journal_mode = WAL;"

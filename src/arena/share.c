@@ -19,7 +19,8 @@ static int run_hold(struct writer *writer, void *context)
     struct holding *holding = context;
     struct spot spot;
     int rc = record_lookup(lens_of(writer), holding->place->path, &spot);
-    if (rc == -ENOENT || (rc == 0 && spot.record.stamp != holding->place->entry.stamp))
+    uint64_t stamp = holding->place->entry.stamp - writer->arena->stamp_base;
+    if (rc == -ENOENT || (rc == 0 && spot.record.stamp != stamp))
         return error_set(ESTALE, "it keeps being replaced");
     if (rc == 0)
         rc = objects_find_hold(writer, spot.record.id, &holding->hold);

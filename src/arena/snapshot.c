@@ -1,10 +1,8 @@
 /* Snapshots by name, and as providers. */
 #include "arena/snapshot.h"
 
-#include "arena/list.h"
-#include "arena/metadata.h"
+#include "arena/frozen.h"
 #include "arena/objects.h"
-#include "arena/read.h"
 #include "provider/name.h"
 
 #include <stdlib.h>
@@ -48,36 +46,30 @@ static void destroy_view(npyfs_provider *provider)
     free(view);
 }
 
-static int view_usage(npyfs_provider *provider, struct usage *out_usage)
+int view_usage(npyfs_provider *provider, struct usage *out_usage)
 {
     return provider_usage(&view_of(provider)->arena->present.provider, out_usage);
 }
 
-static int view_check(npyfs_provider *provider, npyfs_visit_fn *report, void *context)
+int view_check(npyfs_provider *provider, npyfs_visit_fn *report, void *context)
 {
     return provider_check(&view_of(provider)->arena->present.provider, report, context);
 }
 
-static const struct provider_ops snapshot_ops = {
-    .stat = arena_stat,
-    .open = arena_open_file,
-    .list = arena_list,
-    .metadata = arena_metadata,
-    .usage = view_usage,
-    .check = view_check,
-    .destroy = destroy_view,
-};
+static const struct provider_ops snapshot_ops = {VIEW_OPS, .open = arena_open_file,
+                                                 .destroy = destroy_view};
 
 /* Takes over the lease on the snapshot, also on failure. */
 static int view_new(npyfs_arena *arena, const struct snapshot *snapshot, npyfs_provider **out_view)
 {
-    struct view *view = malloc(sizeof *view);
+    struct view *view = calloc(1, sizeof *view);
     if (!view) {
         leases_drop(&arena->leases, snapshot->object);
         return error_no_memory();
     }
     provider_init(&view->provider, &snapshot_ops);
     view->arena = arena_retain(arena);
+    view->pool = &arena->pool;
     view->snapshot = *snapshot;
     *out_view = &view->provider;
     return 0;
@@ -87,8 +79,13 @@ int arena_freeze(npyfs_provider *provider, npyfs_provider **out_frozen)
 {
     *out_frozen = NULL;
     npyfs_arena *arena = view_of(provider)->arena;
+    if (arena->read_only)
+        return frozen_new(arena, out_frozen);
     struct snapshot snapshot;
     int rc = snapshot_take(arena, NULL, NULL, 0, &snapshot);
+    /* An arena that is full, damaged or removed takes no snapshot, but has to stay readable. */
+    if (rc == -ENOSPC || rc == -EDQUOT || rc == -EIO)
+        return frozen_new(arena, out_frozen);
     return rc < 0 ? rc : view_new(arena, &snapshot, out_frozen);
 }
 
@@ -131,9 +128,12 @@ static int run_drop(struct writer *writer, void *context)
 {
     struct search *search = context;
     int rc = snapshot_find(writer->catalog, search->name, &search->snapshot);
-    if (rc == 0)
-        rc = sql_change(writer->catalog, "UPDATE snapshots SET name = NULL WHERE object = ?",
-                        ARGS(search->snapshot.object));
+    if (rc < 0)
+        return rc;
+    seal_note_change(&writer->arena->seal, writer->totals.serial, 0, search->name,
+                     strlen(search->name));
+    rc = sql_change(writer->catalog, "UPDATE snapshots SET name = NULL WHERE object = ?",
+                    ARGS(search->snapshot.object));
     return rc < 0 ? rc : objects_unref(writer, search->snapshot.object);
 }
 
@@ -162,7 +162,7 @@ int arena_snapshot_open(npyfs_provider *provider, const char *name, npyfs_provid
     struct search search = {.name = name};
     struct catalog *catalog;
     uint64_t object;
-    int rc = arena_find_and_lease(arena, find_by_name, &search, &object, &catalog);
+    int rc = view_find_and_lease(&arena->present, find_by_name, &search, &object, &catalog);
     if (rc < 0)
         return rc;
     connections_give(&arena->pool, catalog);

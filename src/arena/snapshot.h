@@ -6,7 +6,18 @@
 #ifndef ARENA_SNAPSHOT_H
 #define ARENA_SNAPSHOT_H
 
-#include "arena/writer.h"
+#include "arena/describe.h"
+#include "arena/list.h"
+#include "arena/metadata.h"
+#include "arena/read.h"
+
+/* The operations that all views of the past have in common. These two are the present's. */
+int view_usage(npyfs_provider *provider, struct usage *out_usage);
+int view_check(npyfs_provider *provider, npyfs_visit_fn *report, void *context);
+
+#define VIEW_OPS                                                                                   \
+    .stat = arena_stat, .list = arena_list, .describe = arena_describe,                            \
+    .metadata = arena_metadata, .usage = view_usage, .check = view_check
 
 int arena_freeze(npyfs_provider *provider, npyfs_provider **out_frozen);
 int arena_snapshot_make(npyfs_provider *provider, const char *name);

@@ -60,7 +60,7 @@ static int wait_until(npyfs_arena *arena, const char *name, uint64_t after, int6
         if (rc < 0)
             return rc;
         uint32_t writes = leases->board->writes;
-        bool writing = (writes & 1) && leases_gate_is_locked(leases, GATE_WRITE);
+        bool writing = (writes & 1) && leases_gate_is_locked(leases->fd, GATE_WRITE);
         rc = npyfs_arena_version(arena, name, version);
         if (rc < 0 || *version > after)
             return rc;

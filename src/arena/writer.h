@@ -19,6 +19,8 @@ struct writer {
     int64_t now;
     uint64_t touched_folder; /* the last whose times were moved, to do so once */
     struct probe probe;
+    uint64_t frees_left; /* how many more objects this transaction may free */
+    bool is_first;       /* No write through this handle has succeeded in this process yet. */
     /* Unless NULL, the changes to the tree are for a snapshot alone, and are noted here. */
     struct undo *undo;
 
@@ -48,10 +50,12 @@ struct write_job {
     void *context;
     /* How many waiting objects to probe first, beyond a few. */
     uint64_t probes;
-    /* It serves to free or save data, so on a full filesystem it may use the heap's reserve. */
+    /* It serves to free or save data, so on a full filesystem it may use the reserve. */
     bool urgent;
     /* It would rather fail with -ETIMEDOUT than wait more than a moment for another writer. */
     bool impatient;
+    /* It is no change that anyone asked for, so it frees nothing. */
+    bool never_sweeps;
 };
 
 /* Sweeps, and then runs the job under the writer lock. Returns its result. */
@@ -71,11 +75,18 @@ int arena_totals(npyfs_arena *arena, struct totals *out_totals);
 /* Frees all that nobody uses; with `cool`, also returns every warm page to the system. */
 int arena_tidy(npyfs_arena *arena, bool cool);
 
+/* Empties the log, which also syncs it where commits do not. */
+int arena_flush(npyfs_arena *arena);
+
+/* Does that for a handle that has written and is being closed, if nobody is in the way. */
+void arena_flush_at_close(npyfs_arena *arena);
+
 #define TIDY_ALL UINT64_MAX
 
 /*
  * Frees what was just retired, and `object` (0 for none, or TIDY_ALL) if nobody uses it. It gives
- * way to other writers, and leaves the error message alone: what it misses, they will find.
+ * way to other writers, and leaves the error message alone: what it misses, they will find. Through
+ * a read-only handle it does nothing.
  */
 void arena_tidy_gently(npyfs_arena *arena, uint64_t object);
 

@@ -162,19 +162,20 @@ START_TEST(processes_may_make_one_arena_at_once)
 }
 END_TEST
 
-START_TEST(deleting_leaves_open_handles_alone)
+START_TEST(a_deleted_arena_can_be_read_but_not_changed)
 {
     npyfs_arena *old = kit_open(0, 0);
+    assert_ok(kit_put(old, "x", MIB, 1));
     assert_ok(arena_delete(unit_path("arena")));
     ck_assert_int_lt(access(unit_path("arena"), F_OK), 0);
     npyfs_arena *new = kit_open(0, 0);
     assert_ok(kit_put(new, "x", MIB, 2));
-    assert_ok(kit_put(old, "x", MIB, 1));
+    assert_fails(kit_put(old, "x", MIB, 3), EIO, "removed");
 
     /* A child has to connect by name, and must not mistake the new arena for the old. */
     struct child child = kit_fork();
     if (child.pid == 0)
-        assert_fails(kit_put(old, "x", 4, 3), EIO, "removed");
+        assert_fails(npyfs_arena_version(old, "x", &(uint64_t){0}), EIO, "removed");
     kit_join(child);
     ck_assert_int_eq(kit_get(old, "x"), 1);
     ck_assert_int_eq(kit_get(new, "x"), 2);
@@ -275,7 +276,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, only_a_missing_or_empty_folder_becomes_an_arena);
     tcase_add_test(tests, what_a_killed_maker_left_is_made_again);
     tcase_add_test(tests, processes_may_make_one_arena_at_once);
-    tcase_add_test(tests, deleting_leaves_open_handles_alone);
+    tcase_add_test(tests, a_deleted_arena_can_be_read_but_not_changed);
     tcase_add_test(tests, the_first_binding_stays);
     tcase_add_test(tests, scratch_files_have_no_name);
     tcase_add_loop_test(tests, the_check_says_what_is_wrong_where, 0, COUNT_OF(damages));

@@ -140,7 +140,8 @@ START_TEST(a_reader_that_is_overtaken_before_its_lease_looks_again)
     struct catalog *catalog;
     uint64_t object;
     assert_ok(kit_put(arena, "x", MIB, 1));
-    assert_ok(arena_find_and_lease(arena, find_and_be_overtaken, &search, &object, &catalog));
+    assert_ok(
+        view_find_and_lease(&arena->present, find_and_be_overtaken, &search, &object, &catalog));
     connections_give(&arena->pool, catalog);
     ck_assert_int_eq(search.lookups, 2);
     ck_assert_uint_eq(search.stamp, kit_stat(arena, "x.npy").stamp);

@@ -270,7 +270,7 @@ START_TEST(a_snapshot_with_no_room_for_its_copies_says_so_and_leaves_nothing)
     npyfs_tensor *shared = kit_share(small, "s", 2 * MIB);
     assert_fails(npyfs_arena_snapshot(small, "then"), ENOSPC, "cannot copy the shared tensors");
     ck_assert_uint_eq(kit_used(small), 2 * MIB);
-    ck_assert(!leases_gate_is_locked(&small->leases, GATE_FILL));
+    ck_assert(!leases_gate_is_locked(small->leases.fd, GATE_FILL));
     npyfs_tensor_release(shared);
     kit_close(small);
 }
