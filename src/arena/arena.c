@@ -183,6 +183,11 @@ static int run_resize(struct writer *writer, void *capacity)
     return 0;
 }
 
+int arena_resize(npyfs_arena *arena, uint64_t capacity)
+{
+    return arena_write(arena, &(struct write_job){run_resize, &capacity, .urgent = true});
+}
+
 static int open_catalog(npyfs_arena *arena, struct totals *out_totals)
 {
     /* In this order, since a writer notes its commit after making it. */
@@ -205,7 +210,7 @@ static int start(npyfs_arena *arena, const npyfs_options *options)
     uint64_t capacity = min_u64(options->capacity, INT64_MAX);
     if (capacity == 0 || capacity == totals.capacity || arena->read_only)
         return 0;
-    return arena_write(arena, &(struct write_job){run_resize, &capacity, .urgent = true});
+    return arena_resize(arena, capacity);
 }
 
 static int open_as(const char *path, const npyfs_options *options, enum folder_access access,

@@ -108,7 +108,7 @@ static int check_file(struct checker *checker, const struct record *file)
     return rc;
 }
 
-static int check_entry(void *context, const struct listed *listed)
+static int check_entry(void *context, const struct listed_record *listed)
 {
     struct checker *checker = context;
     checker->reached++;

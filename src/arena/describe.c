@@ -25,7 +25,7 @@ static bool has_layout(const struct entry *entry)
     return !entry->folder && entry->array_count == 1;
 }
 
-static int gather_layout(struct description *description, const struct listed *listed)
+static int gather_layout(struct description *description, const struct listed_record *listed)
 {
     struct array_row row;
     struct layout layout;
@@ -39,7 +39,7 @@ static int gather_layout(struct description *description, const struct listed *l
     return rc;
 }
 
-static int gather(void *context, const struct listed *listed)
+static int gather(void *context, const struct listed_record *listed)
 {
     struct description *description = context;
     if (description->of_root && path_within(listed->path, ARENA_HIDDEN))
@@ -85,7 +85,7 @@ int arena_describe(npyfs_provider *provider, const char *path, layout_fn *visit,
         rc = list_records(lens, path, &spot, true, gather, &description);
     else if (rc == 0)
         rc = gather(&description,
-                    &(struct listed){path, .moved = spot.moved, .record = spot.record});
+                    &(struct listed_record){path, .moved = spot.moved, .record = spot.record});
     connections_give(view->pool, description.catalog);
 
     rc = gathered_finish(&description.gathered, rc, show, &description);

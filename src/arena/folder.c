@@ -9,6 +9,7 @@
 #include "arena/schema.h"
 #include "arena/trust.h"
 #include "base/clock.h"
+#include "index/index.h"
 #include "offer/mailbox.h"
 
 #include <dirent.h>
@@ -276,6 +277,7 @@ static int examine_filesystem(struct folder *folder, const char *path, const npy
     if (network && options->warn) {
         char message[ERROR_MESSAGE_MAX];
         snprintf(message, sizeof message,
+                 INDEX_NOTE
                  "%s is on %s: use the arena from one host only, since a second would damage it",
                  path, network);
         options->warn(options->warn_context, message);

@@ -63,6 +63,9 @@ static inline struct view *view_of(npyfs_provider *provider)
 int arena_attach(const char *path, const npyfs_options *options, enum folder_access access,
                  npyfs_arena **out_arena);
 
+/* Sets the capacity, which may be below what the arena holds. */
+int arena_resize(npyfs_arena *arena, uint64_t capacity);
+
 static inline npyfs_arena *arena_retain(npyfs_arena *arena)
 {
     npyfs_provider_retain(&arena->present.provider);

@@ -56,7 +56,7 @@ static int start_after(struct catalog *catalog, const char *sql, const struct cu
 }
 
 /* Both return 1 for a child, or 0 at the end. */
-static int next_present(struct lens lens, struct cursor *cursor, struct listed *listed)
+static int next_present(struct lens lens, struct cursor *cursor, struct listed_record *listed)
 {
     int rc = cursor->rows ? 0
                           : start_after(lens.catalog,
@@ -74,7 +74,7 @@ static int next_present(struct lens lens, struct cursor *cursor, struct listed *
 }
 
 /* Looks the present row's leaf up, which passes over however many other rows that has. */
-static int look_up_row(struct lens lens, struct cursor *cursor, struct listed *listed)
+static int look_up_row(struct lens lens, struct cursor *cursor, struct listed_record *listed)
 {
     sqlite3_stmt *row = cursor->rows;
     cursor->rows = NULL;
@@ -92,7 +92,7 @@ static int look_up_row(struct lens lens, struct cursor *cursor, struct listed *l
     return rc < 0 ? rc : 1;
 }
 
-static int take_row(struct lens lens, struct cursor *cursor, struct listed *listed)
+static int take_row(struct lens lens, struct cursor *cursor, struct listed_record *listed)
 {
     sql_numbers(cursor->rows, INTO(listed->record));
     int rc = advance(cursor, cursor->rows, LEAF_COLUMN);
@@ -104,7 +104,7 @@ static int take_row(struct lens lens, struct cursor *cursor, struct listed *list
 }
 
 /* Merges the folder's present rows with its old ones, and takes those that the snapshot sees. */
-static int next_past(struct lens lens, struct cursor *cursor, struct listed *listed)
+static int next_past(struct lens lens, struct cursor *cursor, struct listed_record *listed)
 {
     sqlite3_int64 version = (sqlite3_int64)lens.snapshot->version;
     for (int unseen = 0;;) {
@@ -127,16 +127,16 @@ static int next_past(struct lens lens, struct cursor *cursor, struct listed *lis
     }
 }
 
-static int walk_folder(struct listing_walk *walk, const struct listed *folder)
+static int walk_folder(struct listing_walk *walk, const struct listed_record *folder)
 {
     /* This also ends the walk of a tree that damage has made into a ring. */
     if (folder->depth > NAME_MAX_DEPTH)
         return catalog_damaged("its folders are more than %d deep", NAME_MAX_DEPTH);
-    int (*next)(struct lens, struct cursor *, struct listed *) =
+    int (*next)(struct lens, struct cursor *, struct listed_record *) =
         walk->lens.snapshot->object ? next_past : next_present;
     struct cursor cursor = {.folder = folder->record.id};
-    struct listed child = {.depth = folder->depth + 1,
-                           .moved = max_u64(folder->moved, folder->record.version)};
+    struct listed_record child = {.depth = folder->depth + 1,
+                                  .moved = max_u64(folder->moved, folder->record.version)};
     size_t folder_size = walk->path.size;
     int rc;
     while ((rc = next(walk->lens, &cursor, &child)) > 0) {
@@ -161,7 +161,8 @@ int list_records(struct lens lens, const char *path, const struct spot *spot, bo
 {
     struct listing_walk walk = {lens, deep, visit, context, {0}};
     text_add_string(&walk.path, path);
-    int rc = walk_folder(&walk, &(struct listed){.moved = spot->moved, .record = spot->record});
+    int rc =
+        walk_folder(&walk, &(struct listed_record){.moved = spot->moved, .record = spot->record});
     text_deinit(&walk.path);
     return rc;
 }
@@ -206,7 +207,7 @@ struct listing {
     struct gathered gathered;
 };
 
-static int gather(void *context, const struct listed *listed)
+static int gather(void *context, const struct listed_record *listed)
 {
     struct listing *listing = context;
     if (listing->of_root && path_within(listed->path, ARENA_HIDDEN))

@@ -4,7 +4,7 @@
 
 #include "arena/record.h"
 
-struct listed {
+struct listed_record {
     const char *path;
     const char *name; /* the one that is kept, or NULL */
     size_t depth;     /* 1 for a child of the listed folder */
@@ -13,7 +13,7 @@ struct listed {
 };
 
 /* Runs within the transaction. Any result but 0 ends the walk. */
-typedef int listed_fn(void *context, const struct listed *listed);
+typedef int listed_fn(void *context, const struct listed_record *listed);
 
 /* Visits what is in the folder at `spot`, whose path is `path`. */
 int list_records(struct lens lens, const char *path, const struct spot *spot, bool deep,

@@ -11,7 +11,7 @@ struct move {
     size_t depth; /* of the place that the folder moves to */
 };
 
-static int check_below(void *context, const struct listed *listed)
+static int check_below(void *context, const struct listed_record *listed)
 {
     const struct move *move = context;
     if (record_is_folder(&listed->record))

@@ -73,6 +73,32 @@ def test_its_owner_can_open_it_to_a_group(public, user):
         stranger(get, public / "job")
 
 
+def save_over_and_beside(mnt):
+    for name in "run/x", "run/y", "z":
+        np.save(mnt / f"{name}.npy", np.full(3, 2))
+    os.rename(mnt / "run/y.npy", mnt / "x.npy")
+
+
+def test_a_member_of_that_group_can_save_through_a_mount(public, user, mount):
+    """The kernel judges by modes and owners alone, whoever runs the daemon."""
+    owner = user(OWNER, TEAM)
+    owner(fill_run, public / "job")
+    (public / "mnt").mkdir()
+    owner(open_to_team, public / "job")
+    mnt = mount(
+        "-o", "allow_other", "--arena", public / "job", at=public / "mnt", extra_groups=[TEAM]
+    )
+    with pytest.raises(PermissionError):
+        user(NOBODY)(save_over_and_beside, mnt.path)
+    for member in user(NOBODY, TEAM), owner:
+        member(save_over_and_beside, mnt.path)
+    assert owner(get, public / "job") == 2
+
+
+def fill_run(path):
+    npyfs.Arena(path)["run/x"] = np.zeros(3)
+
+
 @pytest.mark.parametrize("victim", [0, OWNER])
 @pytest.mark.parametrize("path", ["link", "link/job"])
 def test_a_planted_link_is_not_followed(public, user, victim, path):

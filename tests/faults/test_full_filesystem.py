@@ -17,15 +17,15 @@ from support.users import enter_private_namespace, require_namespaces
 SIZE = 24 << 20
 
 
-def mount_small(kind, folder):
+def mount_small(kind, folder, size=SIZE):
     """In a peer: the filesystem, and its loop device, go away with the process."""
     enter_private_namespace()
     mnt = folder / "mnt"
     mnt.mkdir()
     if kind == "tmpfs":
-        how = ["-t", "tmpfs", "-o", f"size={SIZE}", "tmpfs"]
+        how = ["-t", "tmpfs", "-o", f"size={size}", "tmpfs"]
     else:
-        subprocess.run(["truncate", "-s", str(SIZE), folder / "image"], check=True)
+        subprocess.run(["truncate", "-s", str(size), folder / "image"], check=True)
         subprocess.run(["mkfs.ext4", "-q", "-m", "0", "-b", "4096", folder / "image"], check=True)
         how = ["-o", "loop", folder / "image"]
     return subprocess.run(["mount", *how, mnt], check=False).returncode == 0
@@ -120,3 +120,42 @@ def make_beside_a_hog(root):
 
 def test_an_arena_that_could_not_be_made_can_be_made_later(on_small):
     on_small(make_beside_a_hog)
+
+
+def log_scalars_then_clear(root, snapshot, hogged):
+    arena = npyfs.Arena(root / "arena", size=1 << 40)
+    until_full(lambda n: arena.update({f"loss/{n}.{i}": np.float32(n) for i in range(100)}))
+    until_full(lambda n: arena.update({f"last/{n}": np.float32(n)}))
+    count = len(arena)
+    assert count > 5000
+    if snapshot:
+        for i in range(100):  # This makes room for the snapshot's own rows.
+            del arena[f"loss/0.{i}"]
+        count -= 100
+        arena.snapshot("s")
+    if hogged:
+        hog(root)
+
+    def read():
+        program.run("check", root / "arena")
+        return len(program.run("ls", root / "arena").stdout.splitlines())
+
+    assert read() >= count
+    program.run("export", root / "arena", root.parent / "rescued.npz")
+    assert len(arena.freeze()) == len(np.load(root.parent / "rescued.npz")) == count
+    arena.clear()
+    assert len(arena) == 0 and read() < 3
+    if snapshot:
+        assert len(arena.open_snapshot("s")) == count
+        arena.drop_snapshot("s")
+    assert arena.usage().used == 0
+    arena["again"] = np.zeros(1 << 20, "u1")
+    read()
+
+
+@pytest.mark.parametrize(("snapshot", "hogged"), [(False, False), (False, True), (True, True)])
+def test_an_arena_that_is_full_of_scalars_can_be_read_and_cleared(shm, new_peer, snapshot, hogged):
+    require_namespaces()
+    peer = new_peer()
+    require(peer(mount_small, "tmpfs", shm, 8 << 20), "cannot mount a tmpfs")
+    peer(log_scalars_then_clear, shm / "mnt", snapshot, hogged)

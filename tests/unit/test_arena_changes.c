@@ -1,4 +1,5 @@
 /* Every kind of change to an arena's tree. */
+#include "arena/list.h"
 #include "arena_fixture.h"
 
 #include <fcntl.h>
@@ -280,7 +281,7 @@ START_TEST(what_cannot_be_done_is_refused)
     assert_fails(kit_change(arena, CHANGE_TOUCH, .path = "d/x.npy"), EINVAL, "shared");
     assert_fails(provider_open(provider, "d", &content), EISDIR, "folder");
     assert_fails(provider_stat(provider, "empty/a", &entry), ENOENT, "empty");
-    assert_fails(provider_list(provider, "empty", false, NULL, NULL), ENOTDIR, "empty");
+    assert_fails(provider_list(provider, "empty", false, visit_path_only, NULL), ENOTDIR, "empty");
 }
 END_TEST
 

@@ -1,5 +1,6 @@
 /* Snapshots, freezes and shared tensors. */
 #include "arena/handle.h"
+#include "arena/snapshot.h"
 #include "arena_fixture.h"
 
 #include <jansson.h>
@@ -207,9 +208,9 @@ START_TEST(a_snapshot_can_hold_what_the_present_never_shows)
         {CHANGE_REMOVE_FILE, CHANGE_PARENTS, .path = "gone/y.npy"},
         {CHANGE_METADATA, .path = "", .metadata = json_pack("{s[i]}", "step", 7)},
     };
-    assert_ok(provider->ops->snapshot_with(provider, "own", changes, COUNT_OF(changes)));
-    assert_fails(provider->ops->snapshot_with(provider, "own", changes, COUNT_OF(changes)), EEXIST,
-                 "own");
+    assert_ok(arena_snapshot_with(&arena->present.provider, "own", changes, COUNT_OF(changes)));
+    assert_fails(arena_snapshot_with(&arena->present.provider, "own", changes, COUNT_OF(changes)),
+                 EEXIST, "own");
     kit_check(arena);
     char *after = describe(provider), *metadata;
     ck_assert_str_eq(after, before);
