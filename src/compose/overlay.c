@@ -268,7 +268,7 @@ static int overlay_notify(npyfs_provider *provider, npyfs_event event)
 static int overlay_aspect(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect)
 {
     npyfs_provider *store = overlay_of(provider)->store;
-    if (aspect == ASPECT_COMPANIONS)
+    if (aspect != ASPECT_EDITED && aspect != ASPECT_UNEDITED)
         return provider_aspect(store, aspect, out_aspect);
     *out_aspect = npyfs_provider_retain(aspect == ASPECT_EDITED ? provider : store);
     return 0;
