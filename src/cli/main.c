@@ -31,6 +31,7 @@ static const struct command {
     {"wait", command_wait, "Wait until a tensor changes"},
     {"status", command_status, "List what an overlay has changed"},
     {"check", command_check, "Verify a store or an arena"},
+    {"salvage", command_salvage, "Copy what can be trusted of a damaged arena"},
     {"help", command_help, "Tell about a command"},
 };
 
