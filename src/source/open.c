@@ -20,6 +20,8 @@
 struct opening {
     npyfs_options options;
     int nesting;
+    /* In which the stores under an overlay are read. */
+    enum edition edition;
 };
 
 /* The members of a join, with the providers and paths that they point to. */
@@ -103,11 +105,14 @@ static int show_weights(const char *path, const npyfs_options *options, npyfs_pr
     return rc < 0 ? error_prefix(rc, "%s", path) : 0;
 }
 
-static int open_store(const char *path, bool under_overlay, const npyfs_options *options,
+static int open_store(const char *path, bool under_overlay, const struct opening *opening,
                       npyfs_provider **out_provider)
 {
+    const npyfs_options *options = &opening->options;
+    if (under_overlay)
+        return store_open_edition(path, load_path, opening->edition, options, out_provider);
     int rc = store_open(path, load_path, options, out_provider);
-    return rc < 0 || under_overlay ? rc : show_weights(path, options, out_provider);
+    return rc < 0 ? rc : show_weights(path, options, out_provider);
 }
 
 static int open_inner(const char *path, const struct recipe *inner, bool under_overlay,
@@ -135,7 +140,7 @@ static int open_path(const char *path, bool under_overlay, struct opening openin
         return rc;
     opening.options.flags &= ~NPYFS_OPEN_CREATE;
     if (!mount && !arena_probe(path))
-        rc = open_store(path, under_overlay, &opening.options, out_provider);
+        rc = open_store(path, under_overlay, &opening, out_provider);
     else if (under_overlay)
         rc = error_set(EINVAL, "%s: found %s, but an overlay goes over stores only", path,
                        mount ? "a mount" : "an arena");
@@ -186,28 +191,72 @@ static int add_stores(struct members *members, const struct recipe *recipe, stru
     return rc;
 }
 
+static int anchor_members(const struct members *stores, uint64_t *out_fingerprint,
+                          npyfs_provider **out_anchor)
+{
+    npyfs_provider *joined = NULL;
+    int rc = join_members(stores, &joined);
+    if (rc == 0)
+        rc = anchor_new(joined, out_fingerprint, out_anchor);
+    npyfs_provider_release(joined);
+    return rc;
+}
+
+/* Reads the recipe's stores once more, without repeating their warnings. */
+static int anchor_edition(const struct recipe *recipe, struct opening opening, enum edition edition,
+                          uint64_t *out_fingerprint, npyfs_provider **out_anchor)
+{
+    struct members stores = {calloc(recipe->store_count, sizeof *stores.items), 0};
+    opening.edition = edition;
+    opening.options.warn = NULL;
+    int rc = stores.items ? add_stores(&stores, recipe, opening) : error_no_memory();
+    if (rc == 0)
+        rc = anchor_members(&stores, out_fingerprint, out_anchor);
+    clear_members(&stores);
+    free(stores.items);
+    return rc;
+}
+
+/*
+ * The first release saw fewer tensors in some stores, or gave them other names. If the overlay was
+ * made for what it saw, the stores show under those names, which the overlay's changes are kept by.
+ */
+static int confirm_store(npyfs_arena *arena, const struct recipe *recipe, struct opening opening,
+                         uint64_t fingerprint, npyfs_provider **anchor)
+{
+    int rc = binding_confirm(arena, recipe, fingerprint);
+    if (rc != -EINVAL)
+        return rc;
+    npyfs_provider *first = NULL;
+    rc = anchor_edition(recipe, opening, EDITION_FIRST, &fingerprint, &first);
+    npyfs_provider_release(first);
+    /* Where that fails the fingerprint is as it was, and is refused again. */
+    if (is_lack_of_resources(rc) || (rc = binding_confirm(arena, recipe, fingerprint)) < 0)
+        return rc;
+    npyfs_provider_release(*anchor);
+    *anchor = NULL;
+    return anchor_edition(recipe, opening, EDITION_FIRST_NAMES, &fingerprint, anchor);
+}
+
 static int open_overlay(const struct members *stores, const struct recipe *recipe,
                         struct opening opening, npyfs_provider **out_provider)
 {
-    npyfs_provider *joined = NULL, *anchor = NULL;
+    npyfs_provider *anchor = NULL;
     uint64_t fingerprint = 0;
     npyfs_arena *arena = NULL;
     if (opening.nesting == 0)
         opening.options.flags |= NPYFS_OPEN_CREATE;
-    int rc = join_members(stores, &joined);
-    if (rc == 0)
-        rc = anchor_new(joined, &fingerprint, &anchor);
+    int rc = anchor_members(stores, &fingerprint, &anchor);
     if (rc == 0)
         rc = arena_open(recipe->overlay, &opening.options, &arena);
     if (rc == 0)
-        rc = binding_confirm(arena, recipe, fingerprint);
+        rc = confirm_store(arena, recipe, opening, fingerprint, &anchor);
     if (rc == 0)
         rc = overlay_new(anchor, npyfs_arena_provider(arena), out_provider);
     if (rc == 0)
         rc = show_weights(recipe->stores[0].path, &opening.options, out_provider);
     npyfs_arena_close(arena);
     npyfs_provider_release(anchor);
-    npyfs_provider_release(joined);
     return rc;
 }
 
@@ -252,6 +301,7 @@ static int open_whole(const struct recipe *recipe, struct opening opening,
 
     /* The arena comes last, so that it is not made for stores that do not open. */
     npyfs_provider *arena = NULL;
+    opening.edition = EDITION_STRICT;
     int rc = add_stores(&members, recipe, opening);
     if (rc == 0 && recipe->overlay)
         rc = cover_stores(&members, recipe, opening);
