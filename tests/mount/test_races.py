@@ -13,7 +13,7 @@ import pytest
 from support import PROGRAM, SOAK
 from support.arrays import arrays_in, npy, stamp_of, stamped
 from support.clients import Board
-from support.files import REPLACE, fails, opened, read, refusal, write, write_all
+from support.files import REPLACE, fails, opened, read, refusal, tree, write, write_all
 from support.processes import sh
 from support.together import run_together
 
@@ -126,6 +126,28 @@ def test_processes_that_append_with_np_save_lose_no_row(mnt, spawn):
     for writer in writers:
         writer.result()
     assert_logged(mnt / "log.npy", 4, count)
+    assert mnt.errors() == ""
+
+
+def keep_logging(slot, path):
+    for number in Board.count(slot):
+        with open(path, "ab") as file:
+            np.save(file, row(slot, number))
+
+
+def keep_rotating(slot, path):
+    for number in Board.count(slot):
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(path, path.with_name(f"{number}.npy"))
+
+
+def test_log_that_is_rotated_loses_no_row(mnt, spawn):
+    path = mnt / "log.npy"
+    jobs = [*[(keep_logging, path)] * 3, (keep_rotating, path)]
+    run_together(spawn, jobs, 2000 if SOAK else 60)
+    rows = [int(array[0]) for data in tree(mnt).values() for array in arrays_in(data)]
+    saved = [int(row(slot, n)[0]) for slot in range(3) for n in range(1, Board.counters[slot] + 1)]
+    assert sorted(rows) == saved
     assert mnt.errors() == ""
 
 
