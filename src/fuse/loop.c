@@ -54,12 +54,12 @@ struct loop {
     int device;
     int alarm;            /* wakes the watcher */
     int stopper;          /* wakes the leader */
-    int64_t spin_from_ns; /* the leader's own */
+    int64_t spin_from_ns; /* when spinning may resume; only the leader uses it */
 
     pthread_mutex_t lock;
     pthread_cond_t vacancy;
     bool led;
-    bool resting; /* the leader sleeps */
+    bool resting; /* The leader sleeps. */
     bool watched;
     uint64_t taken;
     uint64_t taken_at_watch;
@@ -73,7 +73,7 @@ struct loop {
 
 static _Thread_local struct {
     struct loop *led;
-    bool bulk;    /* its last request */
+    bool bulk;    /* Its last request was a bulk transfer. */
     pid_t client; /* a thread that was lately found to be none of ours */
     int64_t client_checked_ns;
     char *memory; /* that holds the scratch */

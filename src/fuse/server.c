@@ -43,7 +43,7 @@ static void on_init(void *context, struct fuse_conn_info *connection)
      */
     connection->want &= ~(unsigned)(FUSE_CAP_SPLICE_READ | FUSE_CAP_SPLICE_WRITE |
                                     FUSE_CAP_ASYNC_DIO | FUSE_CAP_HANDLE_KILLPRIV);
-    /* Only where a shared tensor has to go through the page cache must its mtime empty that. */
+    /* A new mtime must empty the page cache only if shared tensors cannot bypass that cache. */
     if (server->direct_mappable)
         connection->want &= ~(unsigned)FUSE_CAP_AUTO_INVAL_DATA;
     /* A release that queued behind read-ahead would be overtaken by later requests. */
@@ -103,7 +103,7 @@ int server_check_options(const char *options)
     return rc;
 }
 
-/* libfuse would say less, and over several lines. */
+/* Checks /dev/fuse first, since libfuse's own message gives no advice. */
 static int check_device(void)
 {
     int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);

@@ -151,7 +151,7 @@ static int judge_header(const struct draft *draft, uint64_t start, const void *h
     return rc;
 }
 
-/* Judges a write over the first header before it does harm, as far as the write alone tells. */
+/* Refuses a write over the first header if its own bytes show that it would spoil the file. */
 static int judge_overwrite(const struct draft *draft, const void *bytes, size_t size)
 {
     size_t header_size;

@@ -12,7 +12,7 @@
 /* With this many committed pieces, a draft that is only appended to trades them for a new base. */
 #define MOST_SAVED_PIECES 256
 
-/* An array that the draft's bytes spell. */
+/* An array as its header in the draft describes it. */
 struct found {
     size_t header_size;
     struct layout layout; /* its dtype is retained */
@@ -78,7 +78,7 @@ int draft_check(struct draft *draft)
     return 0;
 }
 
-/* Moves `index` and `at` past the pieces that are the very arrays which their headers spell. */
+/* Moves `index` and `at` past the pieces that still match their headers, and so need no copy. */
 static int skip_settled(struct draft *draft, size_t *index, uint64_t *at)
 {
     for (; *at < draft->size && *index < draft->piece_count; ++*index) {
@@ -132,7 +132,7 @@ static int rebuild(struct draft *draft, size_t index, uint64_t at)
     return rc;
 }
 
-/* A warm extent still holds an earlier tensor's bytes. */
+/* Gaps read as zeros, but reused memory still holds an earlier tensor's bytes. */
 static int fill_gaps(struct draft *draft, struct piece *piece)
 {
     uint64_t data_start = piece_data_start(piece), limit = piece_end(piece);
@@ -235,7 +235,10 @@ static int commit_patch(struct draft *draft, struct change *change)
     return provider_commit(draft->provider, change, 1, NULL);
 }
 
-/* Keeps a handle that is appended to for ever from holding each array. Failing is harmless. */
+/*
+ * Makes the committed file the draft's base, so that a log which stays open does not hold each of
+ * its arrays. If that fails, the draft simply keeps its pieces.
+ */
 static void rebase(struct draft *draft, const struct change *change)
 {
     struct content *content;

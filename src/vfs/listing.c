@@ -163,9 +163,9 @@ static enum trust trust_locked(struct vfs *vfs, const struct node *folder,
     return fresh ? TRUST_FULL : TRUST_AFTER_STAT;
 }
 
-/* Fills in a node where the kernel may keep the name. If it does not, the kernel will ask. */
-static void offer_node(struct vfs *vfs, struct node *folder, const struct listing *listing,
-                       const struct item *item, enum trust trust, struct node_info *info)
+/* Gives the entry a node if the kernel may keep its name. Without one, the kernel looks it up. */
+static void attach_node(struct vfs *vfs, struct node *folder, const struct listing *listing,
+                        const struct item *item, enum trust trust, struct node_info *info)
 {
     const char *leaf = listing->leaves.data + item->leaf;
     struct entry entry = item->entry;
@@ -198,7 +198,7 @@ int vfs_readdir(struct vfs *vfs, const struct caller *caller, struct node *folde
         const char *leaf = listing->leaves.data + item->leaf;
         struct node_info info = {.status.st_mode = item->entry.folder ? S_IFDIR : S_IFREG};
         if (position >= DOTS)
-            offer_node(vfs, folder, listing, item, trust, &info);
+            attach_node(vfs, folder, listing, item, trust, &info);
         if (!info.node)
             info.status.st_ino =
                 position < DOTS ? dots[position] : node_child_number(dots[0], leaf);

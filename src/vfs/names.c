@@ -161,7 +161,7 @@ static struct edit *sole_draft_locked(struct vfs *vfs, pid_t thread, const struc
     return NULL;
 }
 
-/* The target stays as it is until the draft commits. */
+/* Gives a draft another name. What that name holds stays as it is until the draft commits. */
 static int rename_draft(struct vfs *vfs, struct edit *edit, struct end *from, struct end *to)
 {
     vfs_lock(vfs);

@@ -107,7 +107,7 @@ size_t reader_prepare(const struct reader *reader, uint64_t offset, size_t size,
     const struct npy_image *image = &reader->first;
     if (size < BULK_READ || offset < image->header.size || offset >= image->size)
         return 0;
-    /* The last byte is left to the read that asks for it, since that judges a checksum. */
+    /* Reading the last byte verifies a checksum, and only a real request can report a failure. */
     size = min_u64(size, image->size - offset - 1);
     char *memory = tensor_memory(image->body);
     if (!memory)

@@ -159,7 +159,7 @@ static int serve(struct mount *mount)
     return rc < 0 ? STATUS_FAILED : STATUS_DONE;
 }
 
-/* The daemon gives its own reasons while it still has the terminal. */
+/* Waits until the mount answers. A daemon that fails before that prints the reason itself. */
 static int await_daemon(const struct mount *mount, pid_t daemon, int ready)
 {
     char byte;
@@ -209,7 +209,7 @@ static int prepare_and_serve(struct mount *mount)
     return mount->options.foreground ? serve(mount) : serve_in_background(mount);
 }
 
-/* Whatever else took one of their numbers would get our messages, and be closed by the daemon. */
+/* If 0, 1 or 2 were closed, a file of ours could take that number and receive our messages. */
 static void fill_standard_descriptors(void)
 {
     int fd;

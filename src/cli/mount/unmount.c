@@ -21,7 +21,7 @@ static const char help[] =
     "Example:\n"
     "  npyfs unmount mnt\n";
 
-/* It lets a user unmount what that user mounted. */
+/* fusermount3 lets a user other than root unmount what that user mounted. */
 static int run_fusermount(char *path, bool lazy)
 {
     char *words[] = {"fusermount3", lazy ? "-quz" : "-qu", "--", path, NULL};
