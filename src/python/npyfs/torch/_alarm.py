@@ -1,13 +1,13 @@
 """What happens when the guard finds a fault: the snapshot, the line, and a pause or an error."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _scene
 from ._backward import Backward
 from ._diagnosis import Fault, buffers_before, inputs_of
 from ._guard import Guard
-from ._history import Norms
+from ._norms import Norms
 from ._outlet import say
 from ._passes import Call, Pass
 from ._steering import PAUSE_AT
@@ -15,6 +15,8 @@ from ._values import Values
 
 if TYPE_CHECKING:
     from ._job import Job
+
+_Answer = TypeVar("_Answer")
 
 
 class Alarm:
@@ -34,10 +36,9 @@ class Alarm:
     def is_alert(self) -> bool:
         return not self._is_broken and (self._guard is not None or self._action != "snapshot")
 
-    @property
-    def has_seeds(self) -> bool:
-        """Whether a backward pass has reached one of the model's calls."""
-        return bool(self._guard and self._guard.reached())
+    def count_seeds(self) -> int:
+        """It grows when a backward pass reaches one of the model's calls."""
+        return self._ask(Guard.count_seeds) or 0
 
     def raise_if_due(self) -> None:
         error, self._error = self._error, None
@@ -49,7 +50,7 @@ class Alarm:
         return wanted
 
     def pass_begins(self, current: Pass) -> None:
-        self._check(Guard.check_outputs)
+        self._check(Guard.check_before_pass)
         self._check(Guard.pass_begins, current)
 
     def call_begins(self, call: Call, args: tuple[Any, ...], kwargs: Values) -> None:
@@ -79,7 +80,7 @@ class Alarm:
         self._action = "snapshot"
         self._check(Guard.check_at_end)
 
-    def _ask(self, check: Callable[..., Fault | None], *details: object) -> Fault | None:
+    def _ask(self, check: Callable[..., _Answer], *details: object) -> _Answer | None:
         if self._guard is None or self._awaiting_gradients:
             return None
         try:

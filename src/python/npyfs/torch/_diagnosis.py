@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from typing import Any
 
 import torch
 
@@ -29,7 +28,7 @@ class Signs:
     """What the cheap checks found."""
 
     output: bool = False
-    loss: Any = None  #: The loss, if it is bad.
+    loss: float | None = None  #: The loss, if it is bad.
     gradients: list[str] = dataclasses.field(default_factory=list)
     loss_scale: float = 1.0
 
@@ -142,7 +141,8 @@ class Diagnosis:
         names = list(audit.values)
         names = names[: names.index(tensor) + 1] if tensor in names else names
         evidence = {n: audit.values[n] for n in names if n.startswith(ACTIVATIONS) or n == tensor}
-        fault = Fault("forward", maker and maker.name, tensor, None, replayed.source, evidence)
+        module = maker.name if maker else None
+        fault = Fault("forward", module, tensor, None, replayed.source, evidence)
         if self._computes_loss(audit, shown):
             fault.phase, fault.module = "loss", fault.module or None
         elif maker is None:

@@ -88,10 +88,16 @@ def _prefix() -> str:
     return f"rank{os.environ['RANK']}" if os.environ.get("RANK", "").isdigit() else "run"
 
 
+def watch_everything(arena: str, model: Any, optimizer: Any, on_nan: str | None) -> Job:
+    features = Features(True, "*", on_nan, _HISTORY, writable=True, logs_loss=True)
+    job = Job(Outlet(arena, _prefix(), features.folders, say), model, optimizer, features, None)
+    _taps.listen(job)
+    return job
+
+
 class _Discovery(_taps.Listener):
     def __init__(self, arena: str, on_nan: str | None, on_found: Callable[[], None]) -> None:
-        self._arena, self._on_found = arena, on_found
-        self._features = Features(True, "*", on_nan, _HISTORY, True, logs_loss=True)
+        self._arena, self._on_nan, self._on_found = arena, on_nan, on_found
         self._searches = 0
         self.forget()
 
@@ -136,9 +142,7 @@ class _Discovery(_taps.Listener):
             model = _find_model(optimizer, called)
             if self._job:
                 self._job.stop()
-            outlet = Outlet(self._arena, _prefix(), self._features.folders, say)
-            self._job = Job(outlet, model, optimizer, self._features, None)
-            _taps.listen(self._job)
+            self._job = watch_everything(self._arena, model, optimizer, self._on_nan)
         except Exception as error:
             say(f"this process is not watched: {type(error).__name__}: {error}")
         self._settle()

@@ -10,7 +10,7 @@ import torch
 from ._audit import Audit, Kinds, Usual, kinds_of
 from ._backward import Backward
 from ._diagnosis import Diagnosis, Fault, Signs, bad_member
-from ._history import Norms, norms
+from ._norms import Norms, norms
 from ._passes import Call, Pass
 from ._replay import Recording
 from ._state import State
@@ -22,7 +22,7 @@ _MOST_PASSES = 8
 
 def _is_ready(probe: Any) -> bool:
     """Whether it can be read without waiting for a device."""
-    return bool(probe.device.type == "cpu")
+    return isinstance(probe, float)
 
 
 class Guard:
@@ -35,8 +35,13 @@ class Guard:
         self._passes: collections.deque[Pass] = collections.deque(maxlen=_MOST_PASSES)
         self._latest: Pass | None = None
         self._scaler: Any = None
-        self._backward_was_good = False
-        self._versions: dict[str, tuple[int, int]] = {}
+        # The first step shows whether the model draws from Python's or NumPy's random numbers.
+        self._draws = self._has_stepped = False
+        # The versions of the gradients after each backward pass of this step.
+        self._backward_versions: list[list[int]] = []
+        self._steps_are_plain = False
+        self._is_unchecked = False
+        self._versions: list[tuple[int, int]] = []
 
     def pass_begins(self, current: Pass) -> None:
         if not self._usual.known and self._lesson is None:
@@ -48,10 +53,13 @@ class Guard:
         self._latest = current
 
     def call_begins(self, call: Call, args: tuple[Any, ...], kwargs: Values) -> None:
-        call.recording = Recording(self._state.modules_of(call.module), args, kwargs)
+        draws = self._draws or not self._has_stepped
+        call.recording = Recording(self._state.modules_of(call.module), args, kwargs, draws)
 
     def call_ends(self, call: Call, output: object) -> Fault | None:
         call.recording.finish(output)
+        if not (self._draws or self._has_stepped):
+            self._draws = call.recording.random_state.others_have_moved()
         if not call.records_gradient:
             return self.check_outputs()
         # The first pass may show that a NaN which no loss uses is usual.
@@ -80,20 +88,36 @@ class Guard:
                     return True
         return False
 
-    def reached(self) -> list[Pass]:
+    def count_seeds(self) -> int:
+        return sum(len(call.recording.seeds) for each in self._passes for call in each.calls)
+
+    def _reached(self) -> list[Pass]:
         return [each for each in self._passes if any(call.recording.seeds for call in each.calls)]
 
     def check_backward(self, backward: Backward) -> Fault | None:
-        """It comes before clipping can spread a NaN, and tells accumulated batches apart."""
+        """It comes before clipping can spread a NaN, and tells accumulated batches apart.
+
+        Where neither happened in the last step, the gradients are left to the check before the
+        update, which saves reading them twice.
+        """
         self._scaler = backward.scaler
-        fault = self._check_gradients(norms(self._state.gradients()), backward.losses)
-        self._backward_was_good = fault is None
-        return fault
+        self._backward_versions.append(backward.versions_after)
+        is_first = len(self._backward_versions) == 1
+        self._is_unchecked = self._steps_are_plain and is_first and not backward.scaler
+        if self._is_unchecked and all(math.isfinite(float(loss)) for loss in backward.losses):
+            return None
+        return self._check_gradients(self._state.roster().gradient_norms(), backward.losses)
+
+    def check_before_pass(self) -> Fault | None:
+        if self._is_unchecked:
+            return self._check_gradients(self._state.roster().gradient_norms(), [])
+        return self.check_outputs()
 
     def _check_gradients(self, found: Norms, losses: list[Any]) -> Fault | None:
+        self._is_unchecked = False
         signs = Signs(gradients=self._bad_gradients(found))
-        signs.loss = next((loss for loss in losses if not is_finite(loss)), None)
-        reached = self.reached()
+        signs.loss = next((loss for loss in map(float, losses) if not math.isfinite(loss)), None)
+        reached = self._reached()
         fault = None
         if signs.gradients or signs.loss is not None:
             suspects = reached or ([self._latest] if self._latest else [])
@@ -111,32 +135,30 @@ class Guard:
 
     def _bad_gradients(self, found: Norms) -> list[str]:
         suspects = found.suspects()
-        gradients = self._state.gradients() if suspects else {}
+        gradients = self._state.roster().gradients() if suspects else {}
         return [name for name in suspects if not is_finite(gradients[name])]
 
     def _loss_scale(self) -> float:
         return 1.0 if self._scaler is None else float(self._scaler.get_scale())
 
     def check_before_update(self, gradients: Norms) -> Fault | None:
-        if not self._backward_was_good:
+        earlier, self._backward_versions = self._backward_versions, []
+        self._steps_are_plain = earlier == [self._state.roster().gradient_versions()]
+        if self._is_unchecked or not earlier:
             fault = self._check_gradients(gradients, [])
         elif (bad := self._bad_gradients(gradients)) and self._loss_scale() <= 1:
             note = "the gradients were good when the backward pass ended"
             fault = Fault("backward", None, f"grads/{bad[0]}", note, self._latest)
         else:
             fault = None
-        self._backward_was_good = False
         return fault or self._in_changed_parameters() or self._in_settings()
 
     def _in_changed_parameters(self) -> Fault | None:
         """A bad value that the script wrote need not reach the loss, and is not the update's."""
-        changed = {
-            f"params/{name}": parameter
-            for name, parameter in self._state.parameters().items()
-            if self._versions.get(name) != (id(parameter), parameter._version)
-        }
-        suspects = norms(changed).suspects() if changed else []
-        fault = bad_member({name: changed[name] for name in suspects}, self._usual)
+        roster = self._state.roster()
+        if roster.parameter_versions() == self._versions:
+            return None
+        fault = self._bad_parameter(roster.parameter_norms())
         if fault:
             fault.source = self._latest
         return fault
@@ -151,19 +173,23 @@ class Guard:
         return None
 
     def check_after_update(self, found: Norms) -> Fault | None:
-        parameters = self._state.parameters()
-        self._versions = {name: (id(p), p._version) for name, p in parameters.items()}
+        self._versions = self._state.roster().parameter_versions()
+        self._has_stepped = True
         self._passes.clear()
-        suspects = {f"params/{name}": parameters[name] for name in found.suspects()}
-        fault = bad_member(suspects, self._usual)
+        fault = self._bad_parameter(found)
         note = "the parameters and the optimizer's state are from after this update"
         return fault and Fault("update", None, fault.tensor, note, self._latest)
+
+    def _bad_parameter(self, found: Norms) -> Fault | None:
+        suspects = found.suspects()
+        parameters = self._state.parameters() if suspects else {}
+        return bad_member({f"params/{name}": parameters[name] for name in suspects}, self._usual)
 
     def check_at_end(self) -> Fault | None:
         """A model may raise an exception of its own when it meets a NaN."""
         if self._latest and self._latest.failed:
             return self._diagnose([self._latest], Signs())
-        return self.check_outputs()
+        return self.check_before_pass()
 
     def _diagnose(self, passes: list[Pass], signs: Signs) -> Fault | None:
         return Diagnosis(self._state, self._usual, signs, self._room()).of(passes)

@@ -1,61 +1,19 @@
-"""Norms of many tensors at once, and vectors over the last steps."""
+"""Vectors of norms and of logged numbers over the last steps."""
 
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ._values import Values, floats, local
+from ._norms import Norms
+from ._values import Values, scalar
 
 # Rows stay on their device until this many have gathered, so that a step need not wait for it.
 _MOST_PENDING = 64
 # A script that never steps must not keep all of its losses.
 _MOST_LOSSES = 4096
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-
-
-class Norms(NamedTuple):
-    places: dict[str, int]  #: Each name's index in the vector.
-    vector: Any  #: On the tensors' device.
-
-    def read(self) -> Any:
-        """The norms in the order of the names. It waits for the device."""
-        return self.vector.cpu().numpy()[list(self.places.values())]
-
-    def suspects(self) -> list[str]:
-        """The names whose norm is not finite. A norm can overflow where no element does."""
-        finite = np.isfinite(self.read())
-        return [] if finite.all() else [name for name, ok in zip(self.places, finite) if not ok]
-
-
-def _norms_of_alike(tensors: list[Any]) -> Any:
-    ops: Any = torch
-    if tensors[0].element_size() > 2:
-        return torch.stack(ops._foreach_norm(tensors))
-    # In 16 bits a norm would be coarse, and overflow at 65504.
-    try:
-        return torch.stack(ops._foreach_norm(tensors, dtype=torch.float32))
-    except TypeError:  # Before torch 2.3.
-        return torch.stack([ops.linalg.vector_norm(t, dtype=torch.float32) for t in tensors])
-
-
-def norms(tensors: Values) -> Norms:
-    """The L2 norms of the tensors that hold floats. A tied tensor is read once."""
-    groups: dict[object, dict[int, Any]] = {}
-    with torch.no_grad():
-        for key, tensor in {id(tensor): tensor for tensor in tensors.values()}.items():
-            is_usual = type(tensor) in _PLAIN and tensor.dtype is torch.float32
-            if not is_usual or tensor.layout is not torch.strided or tensor.is_meta:
-                tensor = floats(tensor)
-            if tensor is not None:
-                groups.setdefault((tensor.device, tensor.dtype), {})[key] = tensor
-        parts = [_norms_of_alike(list(group.values())) for group in groups.values()]
-
-    places = {key: i for i, key in enumerate(key for group in groups.values() for key in group)}
-    found = {name: places[id(tensor)] for name, tensor in tensors.items() if id(tensor) in places}
-    vector = torch.cat([part.to(parts[0].device) for part in parts]) if parts else torch.zeros(0)
-    return Norms(found, vector)
 
 
 class _Row(NamedTuple):
@@ -73,6 +31,7 @@ class History:
         self._steps = np.zeros(length, np.int64)
         self._table = np.zeros((length, 0))
         self._columns: dict[str, int] = {}
+        self._layouts: dict[str, tuple[dict[str, int], list[int]]] = {}
         self._blank: list[float] = []
         self._pending: list[_Row] = []
         self._last: _Row | None = None
@@ -109,12 +68,18 @@ class History:
             at = self._count % self._length
             self._steps[at], self._table[at] = row.step, self._blank
             for folder, each in row.norms.items():
-                # A parameter that had no gradient in some step had a norm of zero.
-                columns = self._place([f"{folder}/{name}" for name in each.places], 0)
-                self._table[at, columns] = each.read()
+                self._write_norms(at, folder, each)
             self._write_logged(self._count, row)
             self._count += 1
         self._pending.clear()
+
+    def _write_norms(self, at: int, folder: str, found: Norms) -> None:
+        places, columns = self._layouts.get(folder, ({}, []))
+        if found.places is not places:
+            # A parameter that had no gradient in some step had a norm of zero.
+            columns = self._place([f"{folder}/{name}" for name in found.places], 0)
+            self._layouts[folder] = found.places, columns
+        self._table[at, columns] = found.read()
 
     def _write_logged(self, number: int, row: _Row) -> None:
         columns = self._place(list(row.logged), np.nan)
@@ -134,13 +99,15 @@ class Chronicle:
 
     def __init__(self, length: int, logs_loss: bool) -> None:
         self.step_has_begun = False
+        self.keys: set[str] = set()
         self._history = History(length) if length else None
         self._logs_loss = logs_loss
-        self._returned: list[Any] = []
-        self._propagated: list[Any] = []
+        self._returned: deque[Any] = deque(maxlen=_MOST_LOSSES)
+        self._propagated: deque[Any] = deque(maxlen=_MOST_LOSSES)
 
     def log(self, key: str, number: Any) -> None:
         if self._history:
+            self.keys.add(key)
             self._history.log(key, number, self.step_has_begun)
 
     def values(self) -> Values:
@@ -148,19 +115,16 @@ class Chronicle:
 
     def returned(self, output: object) -> None:
         loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
-        self._note(self._returned, loss)
+        if self._logs_loss and isinstance(loss, torch.Tensor) and loss.numel() == 1:
+            self._returned.append(scalar(loss))
 
     def propagated(self, losses: list[Any]) -> None:
-        for loss in losses:
-            self._note(self._propagated, loss)
-
-    def _note(self, losses: list[Any], loss: object) -> None:
-        if self._logs_loss and isinstance(loss, torch.Tensor) and loss.numel() == 1:
-            losses.append(local(loss).detach().reshape(()).to(torch.float32, copy=True))
-            del losses[:-_MOST_LOSSES]
+        if self._logs_loss:
+            self._propagated.extend(losses)
 
     def forget_losses(self) -> None:
-        self._returned, self._propagated = [], []
+        self._returned.clear()
+        self._propagated.clear()
 
     def add(self, step: int, gradients: Norms | None, parameters: Norms | None) -> None:
         # A script that accumulates gradients divides each batch's loss before it goes backward.

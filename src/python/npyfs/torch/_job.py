@@ -14,7 +14,8 @@ from . import _taps
 from ._alarm import Alarm
 from ._backward import Backward, losses_in
 from ._diagnosis import inputs_of
-from ._history import Chronicle, Norms, norms
+from ._history import Chronicle
+from ._norms import Norms, Roster
 from ._outlet import Outlet, say
 from ._passes import ACTIVATIONS, INPUTS, Call, Capture, Pass, Passes
 from ._server import Server
@@ -106,9 +107,9 @@ class Job(_taps.Listener):
     def stop(self) -> None:
         if self._stopped:
             return
-        _taps.unlisten(self)
         if self.alarm:
             self.alarm.finish()
+        _taps.unlisten(self)
         self._stopped = True
         self._steering.rates.close()
         self.outlet.close()
@@ -210,8 +211,8 @@ class Job(_taps.Listener):
             self.alarm.call_ends(call, output)
         assert self.passes.latest
         if self.optimizer is None and call is self.passes.latest.calls[0]:
-            self._gradient_norms = self._norms(self.state.gradients)
-            self._finish_step(self._norms(self.state.parameters))
+            self._gradient_norms = self._norms(Roster.gradient_norms)
+            self._finish_step(self._norms(Roster.parameter_norms))
         elif not call.records_gradient:
             self._safe_point(step_ended=False)
 
@@ -226,7 +227,8 @@ class Job(_taps.Listener):
     def backward_begins(self, roots: object) -> None:
         if self.wants_passes and not self._is_elsewhere():
             self.passes.close()
-            self._backward = Backward(self.state, *(self._scaled or (losses_in(roots), None)))
+            losses, scaler = self._scaled or (losses_in(roots), None)
+            self._backward = Backward(self.state, losses, scaler, self._count_seeds())
             self._scaled = None
 
     @_shielded
@@ -234,7 +236,7 @@ class Job(_taps.Listener):
         if self._backward is None or self._is_elsewhere():
             return
         backward, self._backward = self._backward, None
-        if not (self.alarm and self.alarm.has_seeds) and not backward.changed_gradients():
+        if not backward.finish(self._count_seeds()):
             return
         self._backward_is_outstanding = False
         self.chronicle.propagated(backward.losses)
@@ -243,6 +245,9 @@ class Job(_taps.Listener):
         if self.optimizer is None:
             self._safe_point(step_ended=False)
         self._pause_for_fault()
+
+    def _count_seeds(self) -> int:
+        return self.alarm.count_seeds() if self.alarm else 0
 
     # Steps.
 
@@ -259,7 +264,7 @@ class Job(_taps.Listener):
             return
         self.passes.close()
         self._backward_is_outstanding = False
-        self._gradient_norms = found = self._norms(self.state.gradients)
+        self._gradient_norms = found = self._norms(Roster.gradient_norms)
         # A fused optimizer gets the gradients still scaled, and divides them itself.
         if found and (scale := getattr(self.optimizer, "grad_scale", None)) is not None:
             self._gradient_norms = found._replace(vector=found.vector / scale)
@@ -274,7 +279,7 @@ class Job(_taps.Listener):
         if _taps.is_capturing():
             self.step += 1
             return
-        found = self._norms(self.state.parameters)
+        found = self._norms(Roster.parameter_norms)
         if found and self.alarm:
             self.alarm.update_ends(found)
         self._finish_step(found)
@@ -293,9 +298,9 @@ class Job(_taps.Listener):
             )
         self._after_step(self._skipped)
 
-    def _norms(self, tensors: Callable[[], Values]) -> Norms | None:
+    def _norms(self, measure: Callable[[Roster], Norms]) -> Norms | None:
         is_needed = self._features.history or (self.alarm and self.alarm.is_alert)
-        return norms(tensors()) if is_needed else None
+        return measure(self.state.roster()) if is_needed else None
 
     def _finish_step(self, parameter_norms: Norms | None) -> None:
         self.step += 1
@@ -303,12 +308,17 @@ class Job(_taps.Listener):
         self._gradient_norms = None
         self._after_step(self.step)
 
+    def _outline(self) -> object:
+        """It is cheap, and changes in the usual cases in which the job gains names."""
+        with_state = len(getattr(self.optimizer, "state", ()))
+        return self.step > 0, self._skipped > 0, with_state, len(self.chronicle.keys)
+
     def _after_step(self, count: int) -> None:
         self._note_layouts()
         if self._server:
             self._server.step()
             if not self._timer:
-                self._server.list_when_due()
+                self._server.list_when_due(self._outline())
         # Copies that are due wait for a step whose pass was captured, so that all are of one step.
         missed, self._missed_a_pass = self._missed_a_pass, False
         if self._timer and not missed and self._timer.is_due(count):

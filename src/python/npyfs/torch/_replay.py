@@ -7,15 +7,16 @@ costs little, and a fault is then looked for in a replay.
 import contextlib
 import copy
 import importlib
+import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from . import _taps
-from ._values import Values, arguments, floats, rebuilt, tensors
+from ._values import Values, arguments, floats, rebuilt, scalar, tensors
 
 # A larger buffer is taken for a constant, such as a mask or a table of positions.
 _SMALL_BUFFER = 1 << 14
@@ -29,16 +30,23 @@ class Unsafe(Exception):
 
 
 class _RandomState:
-    def __init__(self, device: Any) -> None:
-        self._device = device
-        self._states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    """torch's, and if `whole` those of Python and NumPy too, which are slower to get."""
+
+    def __init__(self, device: Any, whole: bool) -> None:
+        self._device, self._on_host = device, torch.get_rng_state()
+        self._others = (random.getstate(), np.random.get_state()) if whole else None
         self._backend = None if device.type == "cpu" else getattr(torch, device.type, None)
         self._on_device = self._backend and self._backend.get_rng_state(device)
 
+    def others_have_moved(self) -> bool:
+        now = random.getstate(), np.random.get_state()
+        return self._others is not None and pickle.dumps(now) != pickle.dumps(self._others)
+
     def restore(self) -> None:
-        random.setstate(self._states[0])
-        np.random.set_state(self._states[1])
-        torch.set_rng_state(self._states[2])
+        if self._others:
+            random.setstate(self._others[0])
+            np.random.set_state(self._others[1])
+        torch.set_rng_state(self._on_host)
         if self._backend:
             self._backend.set_rng_state(self._on_device, self._device)
 
@@ -81,14 +89,17 @@ def _is_small(buffer: Any) -> bool:
 class Recording:
     """What one outermost call started from, and what came back to it."""
 
-    def __init__(self, modules: list[Any], args: tuple[Any, ...], kwargs: Values) -> None:
+    def __init__(
+        self, modules: list[Any], args: tuple[Any, ...], kwargs: Values, draws: bool
+    ) -> None:
+        """`draws` tells whether the call may use Python's or NumPy's random numbers."""
         self.args, self.kwargs = rebuilt((args, kwargs), _copied)
         self.records_gradient = torch.is_grad_enabled()
         self.attributes = [(module, _attributes(module)) for module in modules]
         parameter = next(modules[0].parameters(), None)
         self.has_parameters = parameter is not None
         self.device = torch.device("cpu") if parameter is None else parameter.device
-        self.random_state = _RandomState(self.device)
+        self.random_state = _RandomState(self.device, whole=draws)
         self.autocast_type = _autocast_type(self.device)
         #: By output, its largest value. That shows NaN and +Inf, and not a mask's -Inf.
         self.probes: Values = {}
@@ -99,17 +110,20 @@ class Recording:
         return arguments(self.args, self.kwargs)
 
     def finish(self, output: object) -> None:
-        outputs = tensors(output)
-        with torch.no_grad():
-            for path, tensor in outputs.items():
-                values = floats(tensor)
-                if values is None or values.is_complex() or not values.numel():
-                    continue
-                is_large = tensor.requires_grad and values.numel() > _SMALL_OUTPUT
-                self.probes[path] = (values[..., 0] if is_large else values).amax()
-        # Beside a loss, the other outputs get only gradients that a replay computes itself.
-        for path in ["/loss"] if "/loss" in outputs else outputs:
-            self._await_seed(path, outputs[path])
+        # A loss speaks for the other outputs, and a replay computes their gradients from its own.
+        loss = output.get("loss") if isinstance(output, Mapping) else None
+        has_loss = isinstance(loss, torch.Tensor) and loss.requires_grad
+        for path, tensor in ({"/loss": loss} if has_loss else tensors(output)).items():
+            self._probe(path, tensor)
+            self._await_seed(path, tensor)
+
+    def _probe(self, path: str, tensor: Any) -> None:
+        values = floats(tensor.detach())
+        if values is None or values.is_complex() or not values.numel():
+            return
+        if tensor.requires_grad and values.numel() > _SMALL_OUTPUT:
+            values = values[..., 0]
+        self.probes[path] = scalar(values.amax() if values.dim() else values)
 
     def _await_seed(self, path: str, tensor: Any) -> None:
         seeds, index = self.seeds, tensor.output_nr
@@ -196,7 +210,7 @@ def _standing_in(recording: Recording, stand_ins: _StandIns) -> Iterator[None]:
     present = [vars(module).copy() for module in modules]
     # A parameter that the model reaches by some other way must keep its gradient too.
     gradients = [(parameter, parameter.grad) for parameter in modules[0].parameters()]
-    random_state = _RandomState(recording.device)
+    random_state = _RandomState(recording.device, whole=True)
     replacements = [rebuilt(then, stand_ins.of_member) for _, then in recording.attributes]
     try:
         for module, attributes in zip(modules, replacements):
@@ -236,6 +250,6 @@ def replay(recording: Recording, listener: _taps.Listener, loss_scale: float | N
             stack.enter_context(_refusing_collectives())
         with torch.autocast(recording.device.type, kind, kind is not None):
             outputs = tensors(modules[0](*args, **kwargs))
-        if stand_ins.with_gradients:
+        if loss_scale and recording.seeds:
             seeds = [torch.nan_to_num(s, 1, 1, -1) / loss_scale for s in recording.seeds.values()]
             torch.autograd.backward([outputs[path] for path in recording.seeds], seeds)

@@ -14,7 +14,7 @@ from ._values import Values
 
 # The list is renewed this often, or more rarely if it would take more than this share of the time.
 _LISTING_PERIOD_S = 1.0
-_LISTING_SHARE = 0.002
+_LISTING_SHARE = 0.001
 # Between steps there may be no gradients. A reader waits this long for a step before it hears so.
 _STEP_PATIENCE_S = 5.0
 
@@ -59,6 +59,7 @@ class Server:
         self._offers = outlet.offers = _offers.Offers(outlet.arena, self._answer_own)
         self._waiting: dict[Any, _Waiting] = {}
         self._next_listing = 0.0
+        self._outline: object = None
 
     def step(self) -> None:
         self._offers.step()
@@ -74,9 +75,11 @@ class Server:
         """What a pass did not compute stays listed, since the next may."""
         self.layouts = layouts | {k: v for k, v in self.layouts.items() if k not in layouts}
 
-    def list_when_due(self) -> None:
+    def list_when_due(self, outline: object) -> None:
+        """At once if the outline differs from the last."""
         start = time.monotonic()
-        if start >= self._next_listing:
+        if start >= self._next_listing or outline != self._outline:
+            self._outline = outline
             self.relist(self._values())
             took = time.monotonic() - start
             self._next_listing = start + max(_LISTING_PERIOD_S, took / _LISTING_SHARE)

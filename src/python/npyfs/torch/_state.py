@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ._norms import Roster
 from ._values import Values, children, leaves
 
 GROUPS = "optimizer/param_groups/"
@@ -32,13 +33,20 @@ class State:
         self.root = unwrapped(model)
         self._wide_settings = wide_settings
         self._trained: Values = {}
+        self._outline: object = None
         self.refresh()
 
     def refresh(self) -> None:
-        self._modules = list(self.model.named_modules(remove_duplicate=False))
+        modules = list(self.model.named_modules(remove_duplicate=False))
+        outline = [(name, id(module), len(module._parameters)) for name, module in modules]
+        if outline == self._outline:
+            return
+        self._modules, self._outline = modules, outline
+        self._holders = [module for _, module in modules if module._parameters]
         inside = {id(module) for module in self.root.modules()}
         #: By id, the first name of each module, without the wrappers around the whole model.
         self.module_names = {id(m): name for name, m in self._modules[::-1] if id(m) in inside}
+        self._roster: Roster | None = None
         self._trees: dict[int, list[Any]] = {}
 
     def modules_of(self, module: Any) -> list[Any]:
@@ -56,14 +64,19 @@ class State:
             if member is not None
         }
 
+    def roster(self) -> Roster:
+        present = [
+            p for module in self._holders for p in module._parameters.values() if p is not None
+        ]
+        if self._roster is None or not self._roster.is_of(present):
+            self._roster = Roster(self._members("_parameters"))
+        return self._roster
+
     def parameters(self) -> Values:
-        return self._members("_parameters")
+        return dict(self.roster().named)
 
     def buffers(self) -> Values:
         return self._members("_buffers")
-
-    def gradients(self) -> Values:
-        return {name: p.grad for name, p in self.parameters().items() if p.grad is not None}
 
     def groups(self) -> list[Values]:
         return [] if self.optimizer is None else list(self.optimizer.param_groups)

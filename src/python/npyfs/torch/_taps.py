@@ -113,7 +113,8 @@ def is_capturing() -> bool:
 def family(base: type) -> Iterator[type]:
     """A class and all that derive from it."""
     yield base
-    for child in base.__subclasses__():
+    children: list[type] = base.__subclasses__()
+    for child in children:
         yield from family(child)
 
 

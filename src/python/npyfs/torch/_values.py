@@ -75,6 +75,12 @@ def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value)
 
 
+def scalar(tensor: Any) -> Any:
+    """A tensor's one value: a float, or a copy on its device so that this need not wait."""
+    tensor = local(tensor).detach()
+    return float(tensor) if tensor.is_cpu else tensor.reshape(()).to(torch.float32, copy=True)
+
+
 def host_copy(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         return leaf.detach().to("cpu", copy=True)
