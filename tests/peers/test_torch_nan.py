@@ -323,8 +323,7 @@ def test_a_replay_sees_the_model_as_it_was_and_leaves_it_as_it_is(arena, watch):
         loop = Loop(Restless)
         if watched:
             watch(loop)
-        loop(2)
-        loop.loss().backward()
+        loop(3)
         model = loop.model
         gradients = [p.grad.numpy().tobytes() for p in model.parameters()]
         own = model.calls, model.seen, model.total.item(), model.generator.get_state().tolist()
@@ -378,6 +377,30 @@ def test_raise_comes_before_the_update_and_again_for_a_later_fault(arena, watch)
         loop.model.blocks[0].trap.armed = None
     assert all(p.isfinite().all() for p in loop.model.parameters())
     assert arena.snapshots() == ["run-first-nan"]
+
+
+@pytest.mark.parametrize("then", ["another batch", "the end"])
+def test_bad_gradients_that_no_update_follows(arena, watch, then):
+    loop = Loop()
+    with watch(loop):
+        loop(2)
+        loop.model.blocks[0].trap.armed = "backward"
+        loop.loss().backward()
+        if then == "another batch":
+            loop.loss()
+            assert arena.snapshots()
+    assert verdict(arena)[:2] == ("backward", "blocks.0.trap")
+    assert np.array_equal(scene(arena)[1]["run/inputs/0"], batch(2))
+
+
+def test_a_model_that_raises_on_a_nan(arena, watch):
+    loop = Loop(lambda: nn.Sequential(nn.Linear(3, 1), Trap(), nn.Identity()))
+    loop.model[2].forward = lambda x: torch.distributions.Normal(x, 1).rsample()
+    with pytest.raises(ValueError, match="loc"), watch(loop):
+        loop(2)
+        loop.model[1].armed = "forward"
+        loop()
+    assert verdict(arena)[:2] == ("forward", "1")
 
 
 def test_the_nan_of_another_model_is_not_this_ones(arena, watch):

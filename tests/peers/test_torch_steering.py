@@ -12,6 +12,7 @@ import pytest
 
 from support.jobs import in_thread
 from support.mounts import eventually
+from support.processes import sh
 
 torch = pytest.importorskip("torch")
 
@@ -204,3 +205,31 @@ def test_a_nan_pauses_before_the_update_and_a_repair_holds(arena, on_demand):
         eventually(lambda: watch.step == 8, "five more steps")
     assert all(parameter.isfinite().all() for parameter in loop.model.parameters())
     assert np.array_equal(arena.open_snapshot("run-first-nan")["run/inputs/0"], batch(3))
+
+
+SESSION = """
+set -e
+cd "$1/run"
+lr=optimizer/param_groups/0/lr.txt
+echo 0 > pause_at.txt
+step=$(cat step.txt)
+echo 0.25 0.5 0.75 1 > params/head.weight.txt
+echo 7 > 'params/stem.bias.txt[1]'
+if echo 1 2 > params/head.bias.txt; then exit 9; fi 2> /dev/null
+echo 0 > $lr
+echo $((step + 1)) > pause_at.txt
+until [ "$(cat step.txt)" != "$step" ]; do :; done
+echo $(($(cat step.txt) - step)) $(cat params/head.weight.txt 'params/stem.bias.txt[1]' $lr)
+echo -1 > pause_at.txt
+until [ "$(cat step.txt)" -gt $((step + 5)) ]; do :; done
+"""
+
+
+def test_steering_from_the_shell(arena, mount):
+    loop = Loop()
+    scheduler = lr_scheduler.LambdaLR(loop.optimizer, lambda step: 1 / (1 + step))
+    mounted = mount("--arena", arena.path)
+    with loop.watch(arena, writable=True), training(arena, lambda: (loop(), scheduler.step())):
+        printed = sh(SESSION, mounted / "").stdout
+    assert list(map(float, printed.split())) == [1, 0.25, 0.5, 0.75, 1, 7, 0]
+    assert loop.model.head.bias.shape == (1,) and loop.model.head.bias not in (1, 2)

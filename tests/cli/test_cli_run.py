@@ -1,0 +1,172 @@
+"""npyfs run as a wrapper of any command. What it does for PyTorch is in tests/peers."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import npyfs
+from support import BUILD, PROGRAM, mounts
+
+NOTHING = "found nothing to watch"
+
+
+def arena_in(said):
+    return Path(re.search(r"the arena is (\S+)", said)[1])
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts `npyfs run ARGS... python -c PROGRAM` in a group of its own, once it prints a line."""
+    started = []
+
+    def start(program, *args):
+        process = subprocess.Popen(
+            [PROGRAM, "run", *args, sys.executable, "-uc", program],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env={**os.environ, "TMPDIR": str(tmp_path)},
+            start_new_session=True,
+        )
+        started.append(process)
+        assert process.stdout.readline(), process.stderr.read()
+        return process
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+def test_the_streams_and_the_status_are_the_commands(cli):
+    done = cli("run", "sh", "-c", "cat; echo said >&2; exit 7", input="data", check=False)
+    assert (done.returncode, done.stdout) == (7, "data")
+    assert "\nsaid\n" in done.stderr and NOTHING in done.stderr
+    assert not arena_in(done.stderr).exists()
+
+
+def test_options_end_at_the_command(cli, shm):
+    assert cli("run", "--arena", shm / "a", "echo", "--mount", "x").stdout == "--mount x\n"
+    assert list(npyfs.open(shm / "a")) == []
+
+
+@pytest.mark.parametrize(("command", "status"), [("no-such-command", 127), ("/dev/null", 126)])
+def test_a_command_that_cannot_run(cli, command, status):
+    done = cli("run", "--", command, check=False)
+    assert done.returncode == status and f"cannot run {command}" in done.stderr
+    assert NOTHING not in done.stderr and not arena_in(done.stderr).exists()
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "complaint"),
+    [
+        ([], 2, "needs COMMAND"),
+        (["--on-nan", "halt", "echo"], 2, "expected snapshot, pause, raise or off"),
+        (["--arena", "/dev/null", "echo"], 1, "/dev/null"),
+        (["--mount", "/dev/null/mnt", "echo"], 1, "cannot make the mount point"),
+    ],
+)
+def test_bad_arguments_run_nothing(cli, args, status, complaint):
+    done = cli("run", *args, check=False)
+    assert (done.returncode, done.stdout) == (status, "") and complaint in done.stderr
+    assert "the arena is" not in done.stderr or not arena_in(done.stderr).exists()
+
+
+def test_a_new_arena_stays_if_it_has_a_snapshot(cli):
+    program = "import npyfs, os; npyfs.Arena(os.environ['NPYFS_RUN_ARENA']).snapshot('s')"
+    said = cli("run", sys.executable, "-c", program).stderr
+    try:
+        assert f"{arena_in(said)}/.snapshots/s" in said
+        assert npyfs.Arena(arena_in(said)).snapshots() == ["s"]
+    finally:
+        shutil.rmtree(arena_in(said))
+
+
+COUNTER = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGRTMIN, signal.SIGRTMIN + 1])
+print("ready")
+while True:
+    print(signal.sigwait([signal.SIGINT, signal.SIGRTMIN, signal.SIGRTMIN + 1]) + 0)
+"""
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGRTMIN])
+def test_a_signal_reaches_the_command_once(start, send, number):
+    process = start(COUNTER)
+    send(process.pid, number)
+    assert int(process.stdout.readline()) == number
+    # Lower numbers are delivered first, so a second one would come before this.
+    process.send_signal(signal.SIGRTMIN + 1)
+    assert int(process.stdout.readline()) == signal.SIGRTMIN + 1
+
+    process.terminate()
+    assert process.wait() == -signal.SIGTERM
+    assert not arena_in(process.stderr.read()).exists()
+
+
+def test_the_mount_lasts_as_long_as_the_command(start, tmp_path):
+    mounts.require_fuse()
+    folder = tmp_path / "mnt"
+    process = start("print('ready'); input()", "--mount", folder)
+    assert os.path.ismount(folder)
+    held = os.open(folder, os.O_RDONLY)
+    process.communicate("\n")
+    os.close(held)
+    assert process.returncode == 0 and not os.path.ismount(folder)
+    assert os.listdir(tmp_path) == ["mnt"]
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_nothing_is_left_when_it_is_killed(start, tmp_path, kill):
+    mounts.require_fuse()
+    process = start("import time; print('ready'); time.sleep(600)", "--mount", tmp_path / "mnt")
+    kill(process.pid, signal.SIGKILL)
+    # The pipe ends when the command and the process that cleans up have both gone.
+    assert not arena_in(process.stderr.read()).exists()
+    assert not os.path.ismount(tmp_path / "mnt") and os.listdir(tmp_path) == ["mnt"]
+
+
+def test_a_mount_that_is_there_gives_the_arena_and_stays(cli, mount, arena):
+    mounted = mount("--arena", arena.path)
+    done = cli("run", "--mount", mounted / "", "printenv", "NPYFS_RUN_ARENA")
+    assert os.path.samefile(done.stdout.strip(), arena.path) and os.path.ismount(mounted / "")
+
+
+def run_python(cli, program, path, **options):
+    environment = {**os.environ, "PYTHONPATH": str(path)}
+    return cli("run", sys.executable, "-c", program, env=environment, **options)
+
+
+def test_a_python_without_torch_is_left_as_it_is(cli, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MINE = True")
+    program = """if True:
+        import sitecustomize, sys
+        assert sitecustomize.MINE and not any("npyfs-site" in entry for entry in sys.path)
+        assert not {"npyfs", "numpy", "torch"} & sys.modules.keys()
+    """
+    assert NOTHING in run_python(cli, program, tmp_path).stderr
+
+
+def test_it_says_which_python_lacks_the_package(cli, tmp_path):
+    for name in ("torch", "npyfs"):
+        (tmp_path / f"{name}.py").touch()
+    done = run_python(cli, "import torch; print('went on')", tmp_path)
+    assert done.stdout == "went on\n" and NOTHING not in done.stderr
+    assert f"{sys.executable} is not watched" in done.stderr and "pip install" in done.stderr
+
+
+def test_the_package_is_found_beside_the_program(cli, tmp_path):
+    if not (BUILD / "python").is_dir() or "NPYFS_PYTHON_PACKAGE" in os.environ:
+        pytest.skip("the package is not in the program's build folder")
+    (tmp_path / "torch.py").touch()
+    done = run_python(cli, "import sys, torch; print(sys.modules['npyfs'].__file__)", tmp_path)
+    assert os.path.samefile(done.stdout.strip(), npyfs.__file__)
