@@ -81,9 +81,11 @@ static void explain_wrappers(const struct pair *pair, const struct roster *a_nam
 static void explain(const struct pairing *pairing, const struct roster *a_names)
 {
     const struct roster *b_names = &pairing->rosters[SIDE_B];
+    if (a_names->count == 0 || b_names->count == 0)
+        return;
     if (pairing->rule == PAIRED_WITH_GGUF)
         complain("paired the GGUF's tensors with their Hugging Face names and layout");
-    if (pairing->rule == PAIRED_NOTHING && a_names->count > 0 && b_names->count > 0)
+    if (pairing->rule == PAIRED_NOTHING)
         complain("no names match: A has '%s' and B has '%s'; --rename REGEX=TEXT changes A's",
                  a_names->items[0]->name, b_names->items[0]->name);
     for (size_t i = 0; pairing->rule == PAIRED_PAST_WRAPPERS && i < pairing->count; i++) {

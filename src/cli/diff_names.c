@@ -15,16 +15,16 @@ struct narrowing {
     struct roster keys;
 };
 
-static int list_pair_names(struct narrowing *narrowing)
+/* Adds a name for each pair: the one on a side, or the other one if that side lacks it. */
+static int list_pair_names(struct narrowing *narrowing, enum side side, enum side other)
 {
     const struct pairing *pairing = narrowing->pairing;
     struct text name = {0};
     int rc = 0;
-    for (size_t i = 0; rc == 0 && i < 2 * pairing->count; i++) {
-        const struct pair *pair = &pairing->pairs[i % pairing->count];
-        bool in_a = i < pairing->count ? !pair->listed[SIDE_B] : pair->listed[SIDE_A] != NULL;
+    for (size_t i = 0; rc == 0 && i < pairing->count; i++) {
+        const struct pair *pair = &pairing->pairs[i];
         text_truncate(&name, 0);
-        pair_add_side_name(pairing, pair, in_a ? SIDE_A : SIDE_B, &name);
+        pair_add_side_name(pairing, pair, pair->listed[side] ? side : other, &name);
         rc = name.failed ? text_status(&name) : roster_add(&narrowing->names, name.data);
     }
     text_deinit(&name);
@@ -66,7 +66,9 @@ static void pair_with_lone_tensor(struct pairing *pairing)
 int pairing_narrow(struct pairing *pairing, char *const *patterns, size_t count)
 {
     struct narrowing narrowing = {.pairing = pairing};
-    int rc = list_pair_names(&narrowing);
+    int rc = list_pair_names(&narrowing, SIDE_B, SIDE_A);
+    if (rc == 0)
+        rc = list_pair_names(&narrowing, SIDE_A, SIDE_B);
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = pattern_match(&narrowing.names, patterns[i], true, choose_match, &narrowing);
     free(pairing->pairs);

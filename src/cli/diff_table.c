@@ -196,7 +196,7 @@ static int print_rows(struct table_report *report, const struct finding *worst)
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < report->count; i++)
         rc = add_row(report, &report->findings[i],
-                     report->count > 1 && &report->findings[i] == worst);
+                     worst && report->count > 1 && &report->findings[i] == worst);
     rc = grid_finish(&report->grid, rc);
     return rc == 0 && for_people ? print_line(STYLE_PLAIN, NULL) : rc;
 }

@@ -69,6 +69,6 @@ bool is_workable_mount(int argc, char **argv)
         add_operand(&line, argv[i]);
     /* The command that runs next starts its own scan. */
     optind = 0;
-    return line.sound && can_be_mounted_on(line.point, line.nonempty) &&
+    return line.sound && line.point && can_be_mounted_on(line.point, line.nonempty) &&
            (line.point == argv[1] || opens(argv[1]));
 }

@@ -42,8 +42,8 @@ static bool is_in_module(const char *module, const char *name)
 /* These three return 1 if they found anything, and 0 if not. */
 static int visit_one(const struct matching *matching, struct listed *listed, const char *slice)
 {
-    int rc = listed ? matching->visit(matching->context, listed, slice) : 0;
-    return rc < 0 ? rc : listed != NULL;
+    int rc = matching->visit(matching->context, listed, slice);
+    return rc < 0 ? rc : 1;
 }
 
 static int visit_each(const struct matching *matching, reading_fn *matches, const char *pattern,
@@ -106,7 +106,8 @@ int pattern_match(const struct roster *roster, const char *pattern, bool slices_
 {
     struct matching matching = {roster, visit, context};
     const char *slice = slice_find(pattern);
-    int found = visit_one(&matching, roster_find(roster, pattern), NULL);
+    struct listed *named = roster_find(roster, pattern);
+    int found = named ? visit_one(&matching, named, NULL) : 0;
     if (found == 0 && slice) {
         char *whole = strndup(pattern, (size_t)(slice - pattern));
         found = whole ? visit_sliced(&matching, pattern, whole, slices_first) : error_no_memory();

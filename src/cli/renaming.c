@@ -82,16 +82,18 @@ static void add_replacement(struct text *text, const char *replacement, const ch
 static void add_replaced(struct text *text, const struct rename_rule *rule, const char *name)
 {
     regmatch_t groups[GROUP_COUNT];
-    const char *rest = name, *last_end = NULL;
+    const char *rest = name;
+    bool after_match = false;
     while (regexec(&rule->expression, rest, GROUP_COUNT, groups, rest > name ? REG_NOTBOL : 0) ==
            0) {
         text_add(text, rest, (size_t)groups[0].rm_so);
-        if (rest + groups[0].rm_eo != last_end)
+        if (!after_match || groups[0].rm_eo > 0)
             add_replacement(text, rule->replacement, rest, groups);
-        last_end = rest += groups[0].rm_eo;
+        rest += groups[0].rm_eo;
         if (!*rest)
             break;
-        if (groups[0].rm_so == groups[0].rm_eo)
+        after_match = groups[0].rm_so < groups[0].rm_eo;
+        if (!after_match)
             text_add(text, rest++, 1);
     }
     text_add_string(text, rest);

@@ -87,7 +87,7 @@ START_TEST(any_range_reads_as_doubles_in_either_order)
     const double expected[] = {1, 4, 2, 5, 3, 6};
     npyfs_tensor *tensor = wrap("int16", 2, (int64_t[]){2, 3}, values), *doubles = NULL;
     assert_ok(values_as_doubles(tensor, true, &doubles));
-    char bytes[30];
+    char bytes[30] = {0};
     assert_ok(npyfs_tensor_read(doubles, 13, bytes, sizeof bytes));
     ck_assert_mem_eq(bytes, (const char *)expected + 13, sizeof bytes);
     npyfs_tensor_release(doubles);
