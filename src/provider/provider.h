@@ -173,6 +173,8 @@ enum aspect {
     /* The stores that lie under an overlay, and the same stores with the overlay's changes. */
     ASPECT_UNEDITED,
     ASPECT_EDITED,
+    /* A store as the first release listed it, where that had other names. They still open. */
+    ASPECT_FORMER_NAMES,
 };
 
 /* All are thread-safe. A read-only provider leaves those that write NULL. */
