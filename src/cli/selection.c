@@ -89,6 +89,27 @@ static int choose_match(void *context, struct listed *listed, const char *slice)
     return rc;
 }
 
+/* A pattern that finds nothing may be meant for the names that the first release showed. */
+static int choose_pattern(struct narrowing *narrowing, const char *pattern)
+{
+    struct selection *selection = narrowing->selection;
+    struct roster *present = &selection->roster, *former = &selection->former_names;
+    int rc = pattern_match(present, pattern, selection->slices_first, choose_match, narrowing);
+    if (rc != -ENOENT)
+        return rc;
+    npyfs_provider *aspect = NULL;
+    rc = former->source ? 0 : provider_aspect(present->source, ASPECT_FORMER_NAMES, &aspect);
+    if (aspect)
+        rc = roster_list(former, aspect, NULL);
+    npyfs_provider_release(aspect);
+    if (rc == 0)
+        rc = pattern_match(former, pattern, selection->slices_first, choose_match, narrowing);
+    /* The nearest name to suggest is a present one. */
+    if (rc == -ENOENT)
+        rc = pattern_match(present, pattern, selection->slices_first, choose_match, narrowing);
+    return rc;
+}
+
 static int ask(struct selection *selection)
 {
     for (size_t i = 0; i < selection->count; i++)
@@ -110,8 +131,7 @@ int selection_narrow(struct selection *selection, char *const *patterns, size_t 
     struct narrowing narrowing = {selection, repeats};
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < count; i++)
-        rc = pattern_match(&selection->roster, patterns[i], selection->slices_first, choose_match,
-                           &narrowing);
+        rc = choose_pattern(&narrowing, patterns[i]);
     if (rc == 0 && !selection->layouts_only)
         rc = ask(selection);
     return rc < 0 ? rc : publish(selection);
@@ -159,5 +179,6 @@ void selection_close(struct selection *selection)
     free(selection->names);
     free(selection->choices);
     roster_deinit(&selection->chosen_names);
+    roster_deinit(&selection->former_names);
     roster_deinit(&selection->roster);
 }

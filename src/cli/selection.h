@@ -17,6 +17,7 @@ struct selection {
 
     /* The rest is private. */
     struct roster roster;
+    struct roster former_names;
     struct choice *choices;
     size_t capacity;
     struct roster chosen_names;
