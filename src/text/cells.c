@@ -161,6 +161,69 @@ bool cursor_next_cell(struct cursor *cursor, struct cell *out_cell)
     return true;
 }
 
+bool cursor_next_number(struct cursor *cursor, struct cell *out_cell, struct decimal *out_number)
+{
+    const char *first = cursor->at, *end = cursor->end;
+    if (cursor->column > 0 && (first == end || *first++ != cursor->separator))
+        return false;
+    const char *after = decimal_parse(first, end, cursor->separator == ';', out_number);
+    if (!after || after == end || (*after != cursor->separator && !is_line_end(*after)))
+        return false;
+    *out_cell = (struct cell){first, after, false};
+    cursor->at = after;
+    cursor->column++;
+    return true;
+}
+
+/* Sixteen characters, which compilers keep in one register. A comparison gives -1 where it holds.
+ */
+typedef signed char lanes __attribute__((vector_size(16)));
+
+static uint64_t count_lanes(lanes found)
+{
+    uint64_t halves[2];
+    found = -found;
+    memcpy(halves, &found, sizeof halves);
+    return (halves[0] + halves[1]) * 0x0101010101010101 >> 56;
+}
+
+/* This goes by characters alone. Whether they make numbers is found when the cells are parsed. */
+bool cursor_skip_numbers(struct cursor *cursor, bool *out_integers)
+{
+    static const lanes places = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const signed char separator = (signed char)cursor->separator;
+    const char *at = cursor->at;
+    lanes here, next, floats = {0}, gaps = {0};
+    uint64_t separators = 0;
+    for (size_t count = sizeof here; count == sizeof here; at += count) {
+        if (cursor->end - at <= (ptrdiff_t)sizeof here)
+            return false;
+        memcpy(&here, at, sizeof here);
+        memcpy(&next, at + 1, sizeof next);
+        lanes splits = here == separator, of_float = (here == '.') | ((here | 0x20) == 'e');
+        lanes others =
+            ~(splits | of_float | (here == '-') | (here == '+') | ((here >= '0') & (here <= '9')));
+        uint64_t halves[2];
+        memcpy(halves, &others, sizeof halves);
+        if (halves[0] | halves[1]) {
+            count =
+                (size_t)(halves[0] ? __builtin_ctzll(halves[0]) : 64 + __builtin_ctzll(halves[1])) /
+                8;
+            splits &= places < (signed char)count;
+            of_float &= places < (signed char)count;
+        }
+        separators += count_lanes(splits);
+        floats |= of_float;
+        gaps |= splits & ((next == separator) | (next < ' '));
+    }
+    if (!is_line_end(*at) || *cursor->at == cursor->separator || count_lanes(gaps) > 0)
+        return false;
+    cursor->at = at;
+    cursor->column = separators + 1;
+    *out_integers = count_lanes(floats) == 0;
+    return true;
+}
+
 static bool parse_truth(const struct cell *cell, struct decimal *out_number)
 {
     size_t size = (size_t)(cell->end - cell->first);

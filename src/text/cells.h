@@ -42,6 +42,13 @@ bool cursor_next_line(struct cursor *cursor);
 /* False at the end of the line, or where a comment ends it. */
 bool cursor_next_cell(struct cursor *cursor, struct cell *out_cell);
 
+/*
+ * Shortcuts for what programs write. Each does nothing, and returns false, unless the next cell is
+ * a bare real number; or the line looks like such cells, with one separator between each two.
+ */
+bool cursor_next_number(struct cursor *cursor, struct cell *out_cell, struct decimal *out_number);
+bool cursor_skip_numbers(struct cursor *cursor, bool *out_integers);
+
 static inline bool cell_is_empty(const struct cell *cell)
 {
     return cell->first == cell->end;

@@ -5,10 +5,12 @@
 #include "text/decimal.h"
 
 #include "base/bytes.h"
+#include "base/util.h"
 #include "text/powers.h"
 
 #include <errno.h>
 #include <fenv.h>
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,15 +38,18 @@ static const char *take_word(const char *at, const char *end, const char *word)
     return at;
 }
 
-static const char *take_sign(const char *at, const char *end, bool *out_negative)
+static inline const char *take_sign(const char *at, const char *end, bool *out_negative)
 {
+    *out_negative = false;
+    if (at == end)
+        return at;
     size_t long_size = strlen(TYPOGRAPHIC_MINUS);
-    if (end - at >= (long)long_size && memcmp(at, TYPOGRAPHIC_MINUS, long_size) == 0) {
-        *out_negative = true;
-        return at + long_size;
+    if (*at == TYPOGRAPHIC_MINUS[0] && (size_t)(end - at) >= long_size) {
+        *out_negative = memcmp(at, TYPOGRAPHIC_MINUS, long_size) == 0;
+        return *out_negative ? at + long_size : at;
     }
-    *out_negative = at < end && *at == '-';
-    return at + (*out_negative || (at < end && *at == '+'));
+    *out_negative = *at == '-';
+    return at + (*out_negative | (*at == '+'));
 }
 
 static const char *take_special(const char *at, const char *end, struct decimal *number)
@@ -56,13 +61,35 @@ static const char *take_special(const char *at, const char *end, struct decimal 
     return after ? after : take_word(at, end, "inf");
 }
 
-static const char *take_digits(const char *at, const char *end, uint64_t *digits)
+/* The value of eight digits, one to a byte with the first in the lowest. */
+static uint64_t join_eight(uint64_t digits)
 {
-    uint64_t value = *digits;
+    digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ff;
+    digits = (digits * 100 + (digits >> 16)) & 0x0000ffff0000ffff;
+    return (digits * 10000 + (digits >> 32)) & 0xffffffff;
+}
+
+static inline const char *take_digits(const char *at, const char *end, uint64_t *digits)
+{
     for (; at < end && is_digit(*at); at++)
-        value = value * 10 + (uint64_t)(*at - '0');
-    *digits = value;
+        *digits = *digits * 10 + (uint64_t)(*at - '0');
     return at;
+}
+
+/* The same for a run that is likely to be long, of which it takes up to eight digits at once. */
+static inline const char *take_fraction(const char *at, const char *end, uint64_t *digits)
+{
+    static const uint32_t scales[] = {1,      10,      100,      1000,     10000,
+                                      100000, 1000000, 10000000, 100000000};
+    if (end - at >= 8) {
+        uint64_t word = load_u64(at) ^ 0x3030303030303030;
+        uint64_t others = ((word + 0x7676767676767676) | word) & 0x8080808080808080;
+        int count = others ? __builtin_ctzll(others) / 8 : 8;
+        if (count > 0)
+            *digits = *digits * scales[count] + join_eight(word << 8 * (8 - count));
+        at += count;
+    }
+    return take_digits(at, end, digits);
 }
 
 /* An "e" with no digits after it is not part of the number. */
@@ -81,18 +108,19 @@ static const char *take_exponent(const char *at, const char *end, int64_t *expon
 
 const char *decimal_parse(const char *at, const char *end, bool comma, struct decimal *out_number)
 {
-    *out_number = (struct decimal){0};
-    at = out_number->first = out_number->end = take_sign(at, end, &out_number->negative);
-    at = take_digits(at, end, &out_number->digits);
+    bool negative;
+    char mark = 0;
+    uint64_t digits = 0;
+    const char *first = take_sign(at, end, &negative),
+               *fraction = at = take_digits(first, end, &digits);
     if (at < end && (*at == '.' || (comma && *at == ','))) {
-        const char *fraction = at + 1;
-        out_number->mark = *at;
-        at = take_digits(fraction, end, &out_number->digits);
-        out_number->exponent = fraction - at;
+        mark = *at;
+        at = take_fraction(++fraction, end, &digits);
     }
-    if (at - out_number->first == (out_number->mark != 0))
-        return out_number->mark ? NULL : take_special(at, end, out_number);
-    out_number->end = at;
+    *out_number =
+        (struct decimal){DECIMAL_FINITE, negative, mark, first, at, fraction - at, digits};
+    if (at - first == (mark != 0))
+        return mark ? NULL : take_special(at, end, out_number);
     return take_exponent(at, end, &out_number->exponent);
 }
 
@@ -151,7 +179,7 @@ static bool convert_quickly(uint64_t digits, int64_t exponent, bool odd, double 
         return false;
     int power = (int)exponent, zeros = __builtin_clzll(digits);
     uint64_t rest;
-    struct wide product = wide_scale(powers_of_ten()[power], digits << zeros, &rest);
+    struct wide product = wide_scale(power_of_ten(power), digits << zeros, &rest);
     if (!power_is_exact(power) && product.low >= UINT64_MAX - 1)
         return convert_binary_fraction(digits, power, odd, out_value);
 
@@ -204,6 +232,7 @@ static double convert_slowly(const struct significand *all, bool odd)
     return load_u64(&below) & 1 ? below : read_rounding(text, FE_UPWARD);
 }
 
+/* With `odd`, an inexact result is made odd, so that it is never a tie for a narrower type. */
 static double convert_magnitude(const struct decimal *number, bool odd)
 {
     if (number->kind != DECIMAL_FINITE)
@@ -220,14 +249,39 @@ static double convert_magnitude(const struct decimal *number, bool odd)
     return convert_long(&all, odd, &value) ? value : convert_slowly(&all, odd);
 }
 
-double decimal_to_double(const struct decimal *number)
+/* Where digits and power are both exact doubles, the processor's own division rounds correctly. */
+static inline bool divide_exactly(const struct decimal *number, double *out_value)
 {
-    return copysign(convert_magnitude(number, false), 1 - 2 * number->negative);
+    static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                    1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+                                    1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+    uint64_t places = -(uint64_t)number->exponent;
+    if (FLT_EVAL_METHOD != 0 || number->kind != DECIMAL_FINITE || places >= COUNT_OF(powers) ||
+        number->end - number->first > DBL_DIG)
+        return false;
+    *out_value = (double)(int64_t)number->digits / powers[places];
+    return true;
 }
 
-double decimal_to_odd_double(const struct decimal *number)
+static double give_sign(const struct decimal *number, double magnitude)
 {
-    return copysign(convert_magnitude(number, true), 1 - 2 * number->negative);
+    store_u64(&magnitude, load_u64(&magnitude) | (uint64_t)number->negative << 63);
+    return magnitude;
+}
+
+double decimal_to_double(const struct decimal *number)
+{
+    double value;
+    return give_sign(number,
+                     divide_exactly(number, &value) ? value : convert_magnitude(number, false));
+}
+
+double decimal_for_narrowing(const struct decimal *number)
+{
+    /* A tie between two float32, or two narrower floats, has none of the last 28 bits set. */
+    double value;
+    bool no_tie = divide_exactly(number, &value) && load_u64(&value) << 36 != 0;
+    return give_sign(number, no_tie ? value : convert_magnitude(number, true));
 }
 
 int decimal_to_integer(const struct decimal *number, uint64_t *out_magnitude)

@@ -35,11 +35,8 @@ const char *decimal_parse(const char *at, const char *end, bool comma, struct de
 /* The nearest double. One that is too large gives infinity. */
 double decimal_to_double(const struct decimal *number);
 
-/*
- * A double that is made odd where it is inexact. Rounding that to any narrower type gives what one
- * rounding of the decimal would.
- */
-double decimal_to_odd_double(const struct decimal *number);
+/* A double that rounds to float32, or to any narrower type, just as the decimal itself would. */
+double decimal_for_narrowing(const struct decimal *number);
 
 /* The exact magnitude. -EDOM if it is no integer, -ERANGE if it is too large; with no message. */
 int decimal_to_integer(const struct decimal *number, uint64_t *out_magnitude);

@@ -13,6 +13,7 @@ struct big {
 };
 
 static struct wide table[POWER_MAX - POWER_MIN + 1];
+_Atomic(const struct wide *) powers_table;
 
 static struct wide leading_bits(const struct big *number)
 {
@@ -59,9 +60,9 @@ static void fill_table(void)
     }
 }
 
-const struct wide *powers_of_ten(void)
+const struct wide *powers_make_table(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_table);
-    return table - POWER_MIN;
+    return powers_table = table;
 }

@@ -2,6 +2,7 @@
 #ifndef TEXT_POWERS_H
 #define TEXT_POWERS_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -13,8 +14,16 @@ struct wide {
     uint64_t low;
 };
 
-/* Indexed from POWER_MIN to POWER_MAX: the leading 128 bits of each power, rounded down. */
-const struct wide *powers_of_ten(void);
+/* These two are for power_of_ten(), which is asked for every number. */
+extern _Atomic(const struct wide *) powers_table;
+const struct wide *powers_make_table(void);
+
+/* The leading 128 bits, rounded down, of a power from POWER_MIN to POWER_MAX. */
+static inline struct wide power_of_ten(int power)
+{
+    const struct wide *table = atomic_load_explicit(&powers_table, memory_order_acquire);
+    return (table ? table : powers_make_table())[power - POWER_MIN];
+}
 
 /* Whether those bits are all that the power has. */
 static inline bool power_is_exact(int power)

@@ -1,6 +1,7 @@
 /* A first pass surveys the text, so that the second can put each value straight in its place. */
 #include "text/read.h"
 
+#include "base/parallel.h"
 #include "base/util.h"
 #include "tensor/cast.h"
 #include "tensor/widen.h"
@@ -23,6 +24,7 @@ struct reading {
     uint64_t columns;
     bool bare_rows_count;
     bool too_few;
+    uint8_t *data;
     /* The decimal mark that the text has used so far, or 0. */
     char mark;
     /* The first number whose point may split thousands, and whether another's certainly does not.
@@ -163,11 +165,11 @@ static int store_float(const struct decimal *number, enum dtype_id id, uint8_t *
         return finite && isinf(value) ? -ERANGE : 0;
     }
     if (id == DTYPE_FLOAT32) {
-        float value = (float)decimal_to_odd_double(number);
+        float value = (float)decimal_for_narrowing(number);
         memcpy(out, &value, sizeof value);
         return finite && isinf(value) ? -ERANGE : 0;
     }
-    return cast_value(decimal_to_odd_double(number), dtype_of(id), out) ? 0 : -ERANGE;
+    return cast_value(decimal_for_narrowing(number), dtype_of(id), out) ? 0 : -ERANGE;
 }
 
 /* The type of a complex number's parts; DTYPE_OTHER for any other. */
@@ -198,7 +200,8 @@ static int store_value(const struct cell_value *value, const struct dtype *dtype
 static bool may_be_thousands(const struct cursor *line, const struct cell *cell)
 {
     const char *at = cell->first;
-    if (*at != '0' || line->separator != ',' || line->column == 1 || at[-1] != ',')
+    if (cell->end - at < 3 || ((at[0] != '0') | (at[1] < '0')) || line->separator != ',' ||
+        line->column == 1 || at[-1] != ',')
         return false;
     while (at < cell->end && *at >= '0' && *at <= '9')
         at++;
@@ -214,9 +217,8 @@ static int note_mark(struct reading *reading, const struct cursor *line, const s
                                reading->mark);
     reading->mark = number->mark;
     ptrdiff_t whole_digits = number->end - number->first - 4;
-    bool doubtful = line->separator == ';' && number->mark == '.' && number->exponent == -3 &&
-                    number->end == cell->end && whole_digits >= 1 && whole_digits <= 3 &&
-                    *number->first != '0';
+    bool doubtful = number->mark == '.' && number->exponent == -3 && number->end == cell->end &&
+                    whole_digits >= 1 && whole_digits <= 3 && *number->first != '0';
     reading->mark_is_certain |= !doubtful;
     if (doubtful && reading->doubt_line.line == 0) {
         reading->doubt_line = *line;
@@ -225,18 +227,30 @@ static int note_mark(struct reading *reading, const struct cursor *line, const s
     return 0;
 }
 
-static int read_cell(struct reading *reading, const struct cursor *line, const struct cell *cell,
-                     const struct dtype *dtype, uint8_t *out)
+/* Only a bare row can be short of cells, and those that it lacks are empty. */
+static bool take_value(struct cursor *line, struct cell *out_cell, struct cell_value *out_value)
 {
+    out_value->complex = false;
+    if (cursor_next_number(line, out_cell, &out_value->real))
+        return true;
+    *out_cell = (struct cell){line->at, line->at, false};
+    cursor_next_cell(line, out_cell);
+    out_value->real = (struct decimal){.kind = DECIMAL_NAN};
+    return cell_is_empty(out_cell) || cell_parse(out_cell, line->separator, out_value);
+}
+
+static int read_cell(struct reading *reading, struct cursor *line, const struct dtype *dtype,
+                     uint8_t *out)
+{
+    struct cell taken, *cell = &taken;
     struct cell_value value;
-    if (cell_is_empty(cell))
-        value = (struct cell_value){.real.kind = DECIMAL_NAN};
-    else if (!cell_parse(cell, line->separator, &value))
+    if (!take_value(line, cell, &value))
         return cell_unexpected(line, cell, "a number");
-    else if (may_be_thousands(line, cell))
+    if (may_be_thousands(line, cell))
         return cell_unexpected(line, cell, "a number with no comma between its thousands");
 
-    int rc = value.real.mark ? note_mark(reading, line, cell, &value.real) : 0;
+    int rc =
+        line->separator == ';' && value.real.mark ? note_mark(reading, line, cell, &value.real) : 0;
     if (rc < 0)
         return rc;
     rc = store_value(&value, dtype, out);
@@ -251,26 +265,53 @@ static int read_cell(struct reading *reading, const struct cursor *line, const s
     return 0;
 }
 
-static int read_cells(struct reading *reading, uint8_t *item)
+static int read_part(void *context, size_t worker, uint64_t number)
 {
-    const struct fields *fields = &reading->fields;
-    struct cursor line = reading->survey.body;
-    size_t index = 0;
+    (void)worker;
+    struct reading *reading = context;
+    const struct survey *survey = &reading->survey;
+    const struct survey_part *part = &survey->parts[number];
+    const char *end = number + 1 < survey->part_count ? part[1].start.at : part->start.end;
+    const struct field *fields = reading->fields.items;
+    const size_t field_count = reading->fields.count,
+                 item_size = reading->layout.dtype->block_bytes;
+
+    uint64_t cells =
+        (part->rows + (reading->bare_rows_count ? part->bare_rows : 0)) * reading->columns;
+    uint8_t *item = reading->data + cells / field_count * item_size;
+    size_t index = cells % field_count;
+    struct cursor line = part->start;
     do {
-        bool bare = reading->survey.bare_rows > 0 && survey_line_is_bare(line);
-        for (uint64_t i = 0; i < reading->columns && (!bare || reading->bare_rows_count); i++) {
-            const struct field *field = &fields->items[index];
-            /* Only a bare row can be short of cells. */
-            struct cell cell = {line.at, line.at, false};
-            cursor_next_cell(&line, &cell);
-            int rc = read_cell(reading, &line, &cell, field->dtype, item + field->offset);
+        bool skipped = !reading->bare_rows_count && survey_line_is_bare(line);
+        for (uint64_t left = skipped ? 0 : reading->columns; left > 0; left--) {
+            int rc = read_cell(reading, &line, fields[index].dtype, item + fields[index].offset);
             if (rc < 0)
                 return rc;
-            index = index + 1 < fields->count ? index + 1 : 0;
-            item += index == 0 ? reading->layout.dtype->block_bytes : 0;
+            if (++index == field_count) {
+                index = 0;
+                item += item_size;
+            }
         }
-    } while (cursor_next_line(&line));
+    } while (cursor_next_line(&line) && line.at < end);
     return 0;
+}
+
+static int read_body(struct reading *reading, uint8_t *data)
+{
+    /* A record's padding, and the imaginary part of a real number, get no value. */
+    if (reading->fields.record || part_of(reading->layout.dtype->id) != DTYPE_OTHER)
+        memset(data, 0, reading->layout.bytes);
+    reading->data = data;
+    /* Between semicolons, each number is judged by the marks of those before it. */
+    const struct cursor *body = &reading->survey.body;
+    size_t workers =
+        body->separator == ';' ? 1 : parallel_workers((uint64_t)(body->end - body->at), MIB);
+    int rc = parallel_run(workers, reading->survey.part_count, read_part, reading);
+    if (rc < 0 || reading->doubt_line.line == 0 || reading->mark_is_certain)
+        return rc;
+    return cell_unexpected(
+        &reading->doubt_line, &reading->doubt_cell,
+        "no point that may split thousands; between semicolons, write decimals with a comma");
 }
 
 int text_check_size(uint64_t size)
@@ -298,16 +339,8 @@ static int read_text(const void *bytes, size_t size, const struct layout *like,
         rc = like ? plan_like(&reading, like) : plan_new(&reading);
     if (rc == 0)
         rc = tensor_new(&reading.layout, &tensor);
-    if (tensor) {
-        /* A record's padding, and the imaginary part of a real number, get no value. */
-        if (reading.fields.record || part_of(reading.layout.dtype->id) != DTYPE_OTHER)
-            memset(tensor->data, 0, reading.layout.bytes);
-        rc = read_cells(&reading, tensor->data);
-    }
-    if (rc == 0 && reading.doubt_line.line > 0 && !reading.mark_is_certain)
-        rc = cell_unexpected(
-            &reading.doubt_line, &reading.doubt_cell,
-            "no point that may split thousands; between semicolons, write decimals with a comma");
+    if (tensor)
+        rc = read_body(&reading, tensor->data);
     if (rc == 0)
         *out_tensor = tensor;
     else

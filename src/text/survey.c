@@ -33,6 +33,8 @@ static struct line_facts study_line(struct cursor line, char separator)
 
 bool survey_line_is_bare(struct cursor line)
 {
+    if (*line.at > ',' && *line.at != ';')
+        return false;
     struct cell cell;
     while (cursor_next_cell(&line, &cell))
         if (!cell_is_empty(&cell) || (cell.quoted && line.separator == ' '))
@@ -203,27 +205,43 @@ static int refuse_ragged(const struct cursor *line, const struct survey *survey)
                      line->column == 1 ? "" : "s", survey->columns, survey->body.line);
 }
 
+/* Takes the cells of a line that is not bare. Returns whether the last is empty. */
+static bool take_row(struct cursor *line, struct survey *survey)
+{
+    bool integers;
+    if (cursor_skip_numbers(line, &integers)) {
+        survey->integers &= integers;
+        return false;
+    }
+    struct cell cell = {0};
+    while (cursor_next_cell(line, &cell))
+        survey->integers = survey->integers && is_integer(&cell) &&
+                           (!cell_is_empty(&cell) || line->column == survey->columns);
+    return cell_is_empty(&cell);
+}
+
 static int count_rows(struct survey *survey)
 {
     struct cursor line = survey->body;
     uint64_t first_bare_line = 0;
     bool last_has_gap = false;
+    size_t part_size = (size_t)(line.end - line.at) / SURVEY_MAX_PARTS + 1;
     do {
+        if ((size_t)(line.at - survey->body.at) >= survey->part_count * part_size)
+            survey->parts[survey->part_count++] =
+                (struct survey_part){line, survey->rows, survey->bare_rows};
         if (survey_line_is_bare(line)) {
             survey->bare_rows++;
             first_bare_line = first_bare_line ? first_bare_line : line.line;
             continue;
         }
-        struct cell cell = {0};
-        while (cursor_next_cell(&line, &cell))
-            survey->integers = survey->integers && is_integer(&cell) &&
-                               (!cell_is_empty(&cell) || line.column == survey->columns);
+        bool ends_empty = take_row(&line, survey);
         if (line.column != survey->columns)
             return refuse_ragged(&line, survey);
         survey->rows++;
         survey->inner_bare_line = first_bare_line;
-        survey->open_ended &= cell_is_empty(&cell);
-        last_has_gap |= cell_is_empty(&cell);
+        survey->open_ended &= ends_empty;
+        last_has_gap |= ends_empty;
     } while (cursor_next_line(&line));
     survey->integers &= survey->open_ended || !last_has_gap;
     return 0;

@@ -4,6 +4,15 @@
 
 #include "text/cells.h"
 
+#define SURVEY_MAX_PARTS 32
+
+/* A line at which a thread can start reading, and the lines of either kind that are above it. */
+struct survey_part {
+    struct cursor start;
+    uint64_t rows;
+    uint64_t bare_rows;
+};
+
 struct survey {
     /* At the start of the first line of numbers, with the separator set. */
     struct cursor body;
@@ -20,6 +29,10 @@ struct survey {
     uint64_t inner_bare_line;
     /* Whether all cells, other than those of bare rows and an open end, are digits and a sign. */
     bool integers;
+
+    /* The body in parts of about equal size. */
+    struct survey_part parts[SURVEY_MAX_PARTS];
+    size_t part_count;
 };
 
 /* -EINVAL, with the line and column, for a text that has no numbers, or is ragged or ambiguous. */

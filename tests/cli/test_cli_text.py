@@ -163,6 +163,15 @@ def test_random_tables_in_random_dialects(tmp_path):
         assert read_text(tmp_path, text.encode(pick("utf-8", "utf-16"))).tolist() == table.tolist()
 
 
+def test_a_large_text_is_read_in_parts_and_its_first_mistake_is_named(tmp_path):
+    table = np.arange(600_000).reshape(-1, 3)
+    lines = [",".join(map(str, row)) for row in table.tolist()]
+    assert_same(read_text(tmp_path, "\n\n".join(lines).encode()), table)
+    lines[70_000] = lines[190_000] = "1,2,3-"
+    with pytest.raises(ValueError, match="line 70001, column 3"):
+        read_text(tmp_path, "\n".join(lines).encode())
+
+
 @pytest.mark.parametrize(("dtype", "shape", "text", "expected"), FITTED)
 def test_a_tensor_that_exists_keeps_its_type_and_shape(feed, arena, dtype, shape, text, expected):
     arena["x"] = np.zeros(shape, dtype)

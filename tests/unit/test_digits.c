@@ -127,7 +127,7 @@ START_TEST(every_float16_reads_back_also_through_a_double)
         *digits_of_float16(text, (uint16_t)bits) = '\0';
         struct decimal number = parse(text);
         uint16_t ours, theirs;
-        expect(cast_value(decimal_to_odd_double(&number), dtype_of(DTYPE_FLOAT16), &ours), text);
+        expect(cast_value(decimal_for_narrowing(&number), dtype_of(DTYPE_FLOAT16), &ours), text);
         expect(cast_value(strtod(text, NULL), dtype_of(DTYPE_FLOAT16), &theirs), text);
         expect((bits & 0x7fff) > 0x7c00 ? number.kind == DECIMAL_NAN
                                         : ours == bits && theirs == bits,
@@ -141,7 +141,7 @@ static void check_float32(uint32_t bits, bool with_libc)
     char text[DIGITS_ROOM];
     *digits_of_float32(text, bits) = '\0';
     struct decimal number = parse(text);
-    float once = (float)decimal_to_odd_double(&number), twice = (float)decimal_to_double(&number);
+    float once = (float)decimal_for_narrowing(&number), twice = (float)decimal_to_double(&number);
     float theirs = with_libc ? strtof(text, NULL) : once;
     expect(load_u32(&once) == bits && load_u32(&twice) == bits && load_u32(&theirs) == bits, text);
 }
@@ -183,7 +183,7 @@ static void check_against_libc(const char *text)
 {
     struct decimal number = parse(text);
     double ours = decimal_to_double(&number), theirs = strtod(text, NULL);
-    float narrow = (float)decimal_to_odd_double(&number), their_narrow = strtof(text, NULL);
+    float narrow = (float)decimal_for_narrowing(&number), their_narrow = strtof(text, NULL);
     expect(load_u64(&ours) == load_u64(&theirs), text);
     expect(load_u32(&narrow) == load_u32(&their_narrow), text);
 }
