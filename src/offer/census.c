@@ -1,6 +1,7 @@
 #include "offer/census.h"
 
 #include "base/table.h"
+#include "base/util.h"
 #include "offer/message.h"
 
 #include <stdlib.h>
@@ -140,14 +141,14 @@ struct entry offer_entry(struct offer offer)
     const struct mailbox *mailbox = &offer.offerer->contact->mailbox;
     const struct manifest *manifest = offer.offerer->manifest;
     const struct item *item = offer.item;
-    /* A list outlasts many steps, and so has no version of its own. */
-    bool live = manifest->version == 0;
+    /* A list outlasts many steps, and so has no version of its own. Its folders do not change. */
+    bool live = item && manifest->version == 0;
     int64_t time_ns = live ? mailbox->board->time_ns : manifest->time_ns;
     struct entry entry = {
         .folder = !item,
         .attributes = {item ? 0644 : 0755, mailbox->uid, mailbox->gid, time_ns, time_ns, 0},
         .ctime_ns = time_ns,
-        .version = live ? mailbox->board->version : manifest->version,
+        .version = live ? mailbox->board->version : max_u64(manifest->version, 1),
         .stamp = FIRST_STAMP + (hash_keyed(mailbox->id, "", 0) >> 3),
     };
     if (!item)

@@ -35,6 +35,7 @@ int offers_describe(npyfs_provider *provider, const char *path, layout_fn *visit
 int offers_stat_offer(const struct offers *offers, struct offer offer, const char *path,
                       struct entry *out_entry);
 
+int offers_writable(npyfs_provider *provider, const char *path);
 int offers_allocate(npyfs_provider *provider, const char *path, const struct layout *layout,
                     npyfs_tensor **out_draft);
 int offers_commit(npyfs_provider *provider, struct change *changes, size_t count,

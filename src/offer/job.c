@@ -201,7 +201,8 @@ bool job_is_running(const struct job *job)
 static int publish(struct job *job, const struct manifest *list)
 {
     struct mailbox_board *board = job->mailbox.board;
-    struct message_header header = {.serial = ++board->serial};
+    struct message_header header = {.serial = ++board->serial,
+                                    .time_ns = clock_now(CLOCK_REALTIME)};
     int fd = mailbox_new_file(&job->mailbox);
     if (fd < 0)
         return fd;

@@ -226,11 +226,6 @@ static int offers_notify(npyfs_provider *provider, npyfs_event event)
     return npyfs_provider_notify(stored_of(provider), event);
 }
 
-static int offers_writable(npyfs_provider *provider, const char *path)
-{
-    return provider_writable(stored_of(provider), path);
-}
-
 static int offers_scratch(npyfs_provider *provider)
 {
     return provider_scratch(stored_of(provider));

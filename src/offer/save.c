@@ -61,14 +61,19 @@ static int busy(struct offer offer, const char *path, const char *consequence)
                      offer.item ? offer.item->name : path, consequence);
 }
 
+static int check_saves_are_wanted(struct offer offer)
+{
+    if (offer.item->flags & (ITEM_TAKES_SAVES | ITEM_NOTES_SAVES | ITEM_STORED))
+        return 0;
+    return busy(offer, NULL, "and takes no saves over it");
+}
+
 /* Whether a file of `count` arrays, the first of which has `layout`, may be saved over an item. */
 static int check_save(struct offer offer, uint64_t count, const struct layout *layout)
 {
     const struct item *item = offer.item;
-    if (!(item->flags & (ITEM_TAKES_SAVES | ITEM_NOTES_SAVES | ITEM_STORED)))
-        return busy(offer, NULL, "and takes no saves over it");
     if (!(item->flags & ITEM_TAKES_SAVES))
-        return 0;
+        return check_saves_are_wanted(offer);
     if (count != 1)
         return error_set(EINVAL, "found %ju arrays for the job's tensor %s, expected one",
                          (uintmax_t)count, item->name);
@@ -76,6 +81,21 @@ static int check_save(struct offer offer, uint64_t count, const struct layout *l
     if (layout_same_shape(layout, held) && cast_reads(layout->dtype) && cast_writes(held->dtype))
         return 0;
     return convert_check(layout, held);
+}
+
+/* Refusing the open tells a shell, which would not notice that a close had failed. */
+int offers_writable(npyfs_provider *provider, const char *path)
+{
+    struct offers *offers = offers_of(provider);
+    struct census *census = NULL;
+    int rc = provider_writable(offers->stored, path);
+    if (rc == 0 && path_is_tensor(path))
+        rc = offers_census(offers, &census);
+    struct offer offer = find_target(offers, census, path);
+    if (offer.item)
+        rc = check_saves_are_wanted(offer);
+    census_release(census);
+    return rc;
 }
 
 int offers_allocate(npyfs_provider *provider, const char *path, const struct layout *layout,

@@ -221,7 +221,8 @@ struct provider_ops {
     /* Gives NULL, with no error, for an aspect that the source lacks. */
     int (*aspect)(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect);
 
-    /* Whether `path` can be changed: 0 or -EROFS. NULL where all can, or none. */
+    /* Whether `path` can be changed: 0, -EROFS, or -EBUSY for a job's offer. NULL where all can, or
+     * none. */
     int (*writable)(npyfs_provider *provider, const char *path);
     /* A draft for a file at `path`: writable, dense, uninitialized, its space reserved. */
     int (*allocate)(npyfs_provider *provider, const char *path, const struct layout *layout,

@@ -47,6 +47,7 @@ def test_each_open_is_whole_and_no_older_than_itself(arena, mount):
             assert array.min() == array.max() > last
             last = array[0]
         del array
+        sh("tar -c run | wc -c", cwd=mnt)
         eventually(lambda: arena.usage().used == 0, "the copies to be freed")
         os.mkdir(mnt / ".snapshots/s")
     assert os.listdir(mnt) == []
