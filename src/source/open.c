@@ -91,16 +91,31 @@ static int mention_quantization(npyfs_provider *stores, const char *path,
     return 0;
 }
 
+static void mention_unknown_method(npyfs_provider *dequantized, const char *path,
+                                   const npyfs_options *options)
+{
+    char *method = options->warn ? dequantize_find_unknown_method(dequantized) : NULL;
+    if (!method)
+        return;
+    error_record(INDEX_NOTE
+                 "%s: npyfs does not know its quant_method, %s, so layers may show as their parts",
+                 path, method);
+    options->warn(options->warn_context, npyfs_last_error());
+    free(method);
+}
+
 /* Replaces a store, or stores with their overlay, by what shows of it. NULL on failure. */
 static int show_weights(const char *path, const npyfs_options *options, npyfs_provider **provider)
 {
     npyfs_provider *stored = *provider;
     *provider = NULL;
     int rc = 0;
-    if (options->flags & NPYFS_OPEN_DEQUANTIZE)
-        rc = dequantize_new(stored, provider);
-    else if ((rc = mention_quantization(stored, path, options)) == 0)
+    if (options->flags & NPYFS_OPEN_DEQUANTIZE) {
+        if ((rc = dequantize_new(stored, provider)) == 0)
+            mention_unknown_method(*provider, path, options);
+    } else if ((rc = mention_quantization(stored, path, options)) == 0) {
         *provider = npyfs_provider_retain(stored);
+    }
     npyfs_provider_release(stored);
     return rc < 0 ? error_prefix(rc, "%s", path) : 0;
 }

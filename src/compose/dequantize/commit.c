@@ -1,6 +1,6 @@
 /*
- * Changes to dequantized weights. The commit that first involves one also *settles* it: it puts a
- * real file in the weight's place and removes the parts. The change itself then follows unaltered.
+ * Changes to dequantized weights. The commit that first involves one also *settles* it: it removes
+ * the parts and puts a real file in the weight's place. The change itself then follows unaltered.
  */
 #include "compose/dequantize/inside.h"
 
@@ -59,7 +59,7 @@ static int add_to_part(struct plan *plan, const struct layer *layer, enum role r
         change.path = memcpy(owned->path, path.data, path.size + 1);
         change.tensors = &owned->tensor;
         change.tensor_count = tensor != NULL;
-        change.expected_stamp = layer->used >> role & 1 ? layer->parts.entries[role].stamp : 0;
+        change.expected_stamp = change.kind == CHANGE_PUT ? 0 : layer->parts.entries[role].stamp;
     }
     text_deinit(&path);
     return owned ? add_change(plan, &change) : error_no_memory();
@@ -94,11 +94,14 @@ static int settle(struct plan *plan, const struct layer *layer, bool keep_values
     if (rc < 0)
         return rc;
     plan->settled.nodes[node].value = 1;
-    rc = keep_values ? add_put(plan, layer, layer->tensor) : add_stand_in(plan, layer);
-    for (enum role role = ROLE_WEIGHT + 1; rc == 0 && role < ROLE_COUNT; role++)
+    /* Codes that have the weight's name go too, or the overlay would round the file to their type.
+     */
+    for (enum role role = 0; rc == 0 && role < ROLE_COUNT; role++)
         if (layer->used >> role & 1)
             rc = add_to_part(plan, layer, role, (struct change){.kind = CHANGE_REMOVE_FILE}, NULL);
-    return rc;
+    if (rc < 0)
+        return rc;
+    return keep_values ? add_put(plan, layer, layer->tensor) : add_stand_in(plan, layer);
 }
 
 /* Gives no tensor for a weight that an earlier change has settled. */

@@ -248,3 +248,8 @@ int dequantize_new(npyfs_provider *stored, npyfs_provider **out_provider)
     *out_provider = rc < 0 ? NULL : provider;
     return rc;
 }
+
+char *dequantize_find_unknown_method(npyfs_provider *provider)
+{
+    return settings_find_unknown_method(dequantizer_of(provider)->settings);
+}

@@ -11,6 +11,10 @@
 /* Retains `stored`. Fails, naming the part, if one of its layers is not whole. */
 int dequantize_new(npyfs_provider *stored, npyfs_provider **out_provider);
 
+/* Takes what dequantize_new() made. Gives a quant_method that it could not undo, for free(); or
+ * NULL. */
+char *dequantize_find_unknown_method(npyfs_provider *provider);
+
 /* Gives the name of a quantized weight of `stored`, for free(); NULL if it has none. */
 int dequantize_find_example(npyfs_provider *stored, char **out_name);
 

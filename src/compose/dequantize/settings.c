@@ -188,6 +188,30 @@ int settings_find(struct settings_cache *cache, const struct input *weights, jso
     return rc;
 }
 
+static bool is_known_method(const json_t *settings)
+{
+    static const char *const methods[] = {
+        "awq",  "bitsandbytes", "compressed-tensors", "fbgemm_fp8", "fp8",
+        "gptq", "mlx",          "modelopt",           "mxfp4",      ""};
+    for (size_t i = 0; i < COUNT_OF(methods); i++)
+        if (settings_say(settings, "quant_method", methods[i]))
+            return true;
+    return false;
+}
+
+char *settings_find_unknown_method(struct settings_cache *cache)
+{
+    char *method = NULL;
+    lock_take(&cache->lock);
+    for (struct table_link *link = NULL; !method && (link = table_next(&cache->table, link));) {
+        const json_t *settings = CONTAINER_OF(link, struct cached, link)->value;
+        if (!is_known_method(settings))
+            method = strdup(settings_string(settings, "quant_method"));
+    }
+    lock_drop(&cache->lock);
+    return method;
+}
+
 const char *settings_string(const json_t *settings, const char *key)
 {
     const char *value = json_string_value(json_object_get(settings, key));

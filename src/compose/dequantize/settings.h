@@ -29,6 +29,9 @@ void settings_cache_release(struct settings_cache *cache);
  */
 int settings_find(struct settings_cache *cache, const struct input *weights, json_t **out_settings);
 
+/* Gives the first quant_method met so far that no family has, for free(); or NULL. */
+char *settings_find_unknown_method(struct settings_cache *cache);
+
 /* These take NULL for the settings. The string is "" if the member is none. */
 const char *settings_string(const json_t *settings, const char *key);
 bool settings_say(const json_t *settings, const char *key, const char *expected);
