@@ -1,16 +1,16 @@
 /* From a path or a recipe to a provider. */
 #include "arena/arena.h"
-#include "compose/dequantize/provider.h"
 #include "compose/join.h"
 #include "compose/overlay.h"
 #include "index/store.h"
 #include "provider/name.h"
 #include "source/anchor.h"
 #include "source/binding.h"
+#include "source/follow.h"
 #include "source/inner.h"
 #include "source/load.h"
+#include "source/quantized.h"
 
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +20,8 @@
 struct opening {
     npyfs_options options;
     int nesting;
+    /* An arena that is deleted and made again is replaced by the new one, as a mount wants. */
+    bool follows;
     /* In which the stores under an overlay are read. */
     enum edition edition;
 };
@@ -59,7 +61,9 @@ static int open_arena(const char *path, struct opening opening, npyfs_provider *
     if (rc < 0)
         return rc;
     rc = binding_read(arena, &bound);
-    if (rc == 0 && !bound)
+    if (rc == 0 && !bound && opening.follows)
+        rc = follow_new(arena, path, &opening.options, out_provider);
+    else if (rc == 0 && !bound)
         *out_provider = npyfs_provider_retain(npyfs_arena_provider(arena));
     npyfs_arena_close(arena);
     if (!bound)
@@ -72,52 +76,6 @@ static int open_arena(const char *path, struct opening opening, npyfs_provider *
     if (rc < 0)
         return error_prefix(rc, "%s is an overlay; mount its store with -o overlay=%s", path, path);
     return 0;
-}
-
-/* Codes without their scales look like weights, so whoever gets them is told once. */
-static int mention_quantization(npyfs_provider *stores, const char *path,
-                                const npyfs_options *options)
-{
-    char *example = NULL;
-    int rc = options->warn ? dequantize_find_example(stores, &example) : 0;
-    if (!example)
-        return rc;
-    error_record(INDEX_NOTE
-                 "%s is quantized, and weights such as %s show as their codes and scales; for "
-                 "their values use --dequantize, -o dequantize or dequantize=True",
-                 path, example);
-    options->warn(options->warn_context, npyfs_last_error());
-    free(example);
-    return 0;
-}
-
-static void mention_unknown_method(npyfs_provider *dequantized, const char *path,
-                                   const npyfs_options *options)
-{
-    char *method = options->warn ? dequantize_find_unknown_method(dequantized) : NULL;
-    if (!method)
-        return;
-    error_record(INDEX_NOTE
-                 "%s: npyfs does not know its quant_method, %s, so layers may show as their parts",
-                 path, method);
-    options->warn(options->warn_context, npyfs_last_error());
-    free(method);
-}
-
-/* Replaces a store, or stores with their overlay, by what shows of it. NULL on failure. */
-static int show_weights(const char *path, const npyfs_options *options, npyfs_provider **provider)
-{
-    npyfs_provider *stored = *provider;
-    *provider = NULL;
-    int rc = 0;
-    if (options->flags & NPYFS_OPEN_DEQUANTIZE) {
-        if ((rc = dequantize_new(stored, provider)) == 0)
-            mention_unknown_method(*provider, path, options);
-    } else if ((rc = mention_quantization(stored, path, options)) == 0) {
-        *provider = npyfs_provider_retain(stored);
-    }
-    npyfs_provider_release(stored);
-    return rc < 0 ? error_prefix(rc, "%s", path) : 0;
 }
 
 static int open_store(const char *path, bool under_overlay, const struct opening *opening,
@@ -365,7 +323,7 @@ int recipe_open(const struct recipe *recipe, const npyfs_options *options,
                 npyfs_provider **out_provider)
 {
     *out_provider = NULL;
-    struct opening opening = {0};
+    struct opening opening = {.follows = true};
     int rc = options_read(options, &opening.options);
     opening.options.flags |= NPYFS_OPEN_CREATE;
     return rc < 0 ? rc : open_recipe(recipe, opening, out_provider);
@@ -385,77 +343,5 @@ int npyfs_provider_open(const char *path, const npyfs_options *options,
     if (rc == 0)
         rc = open_recipe(&recipe, opening, out_provider);
     free(absolute);
-    return rc;
-}
-
-static int check_is_arena(const struct recipe *mount, const char *path)
-{
-    if (!mount->arena)
-        return error_set(EINVAL, "%s is a mount of stores, with no arena; open it as a source%s",
-                         path, mount->overlay ? ", whose changes go to its overlay" : "");
-    if (mount->snapshot || (mount->folder && *mount->folder))
-        return error_set(EINVAL,
-                         "%s is a folder inside a mount; open it as a source, or open the mount "
-                         "point as the arena",
-                         path);
-    return 0;
-}
-
-static int open_plain_arena(const char *path, const npyfs_options *options, npyfs_arena **out_arena)
-{
-    struct recipe *bound = NULL;
-    int rc = arena_open(path, options, out_arena);
-    if (rc == 0)
-        rc = binding_read(*out_arena, &bound);
-    if (bound)
-        rc = error_set(EINVAL,
-                       "%s is the overlay of %s, not a plain arena; open it as a source instead",
-                       path, bound->stores[0].path);
-    free(bound);
-    if (rc < 0) {
-        npyfs_arena_close(*out_arena);
-        *out_arena = NULL;
-    }
-    return rc;
-}
-
-/* A mount takes only NPY, so making an arena there would fail half way. */
-static int check_outside_mounts(const char *path)
-{
-    char *copy = strdup(path);
-    struct recipe *mount = NULL;
-    int rc = copy ? recipe_of_folder(dirname(copy), &mount) : error_no_memory();
-    if (mount)
-        rc = error_set(EINVAL,
-                       "%s is inside a mount; open the mount point, and put the folder in "
-                       "the tensors' names",
-                       path);
-    free(mount);
-    free(copy);
-    return rc;
-}
-
-int npyfs_arena_open(const char *path, const npyfs_options *options, npyfs_arena **out_arena)
-{
-    *out_arena = NULL;
-    npyfs_options known;
-    struct recipe *mount = NULL;
-    int rc = options_read(options, &known);
-    if (rc == 0 && (!path || !*path))
-        rc = error_set(EINVAL, "found no path");
-    if (rc == 0 && known.overlay)
-        rc = error_set(EINVAL, "an overlay goes over stores only");
-    if (rc == 0)
-        rc = recipe_of_folder(path, &mount);
-    if (mount) {
-        known.flags &= ~NPYFS_OPEN_CREATE;
-        known.flags |= mount->read_only ? NPYFS_OPEN_READ_ONLY : 0;
-        rc = check_is_arena(mount, path);
-    } else if (rc == 0) {
-        rc = check_outside_mounts(path);
-    }
-    if (rc == 0)
-        rc = open_plain_arena(mount ? mount->arena : path, &known, out_arena);
-    free(mount);
     return rc;
 }

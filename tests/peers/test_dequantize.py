@@ -179,6 +179,7 @@ def linear(rows, columns):
     return layer
 
 
+@pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize("bits", [2, 3, 4, 8])
 @pytest.mark.parametrize(("version", "shuffled"), [(1, False), (1, True), (2, False)])
 def test_gptq(shown, bits, version, shuffled):
@@ -186,6 +187,7 @@ def test_gptq(shown, bits, version, shuffled):
     bare_package("auto_round.utils").get_packing_device = torch.device
     name = "auto_round_extension.torch.qlinear_torch" + ("_zp" if version == 1 else "")
     layer = importlib.import_module(name).QuantLinear(bits, 32, 96, 64, bias=False)
+    layer.device = "cpu"
     scales, zeros = grid_of_groups(3, 64, bits)
     layer.pack(linear(64, 96), scales.T, zeros.T, device="cpu")
     parts = {name: getattr(layer, name) for name in ("qweight", "qzeros", "scales")}

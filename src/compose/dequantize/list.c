@@ -146,6 +146,9 @@ static int try_entry(void *context, const char *path, const char *name, const st
     (void)name;
     (void)entry;
     struct search *search = context;
+    /* Every store that is opened comes through here, so most names have to be quick. */
+    if (!strstr(path, "scale") && !strstr(path, "absmax") && !strstr(path, "SCB"))
+        return 0;
     for (size_t i = 0; i < COUNT_OF(scales); i++) {
         int rc = path_of_weight(path, scales[i], &search->weight)
                      ? layer_is_quantized(&search->finder, search->weight.data)

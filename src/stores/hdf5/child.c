@@ -112,6 +112,8 @@ static int collect(int fd, pid_t child, struct text *listing)
 static int reap(pid_t child, int rc)
 {
     int status = 0;
+    if (rc < 0)
+        kill(child, SIGKILL);
     while (waitpid(child, &status, 0) < 0 && errno == EINTR)
         continue;
     if (rc < 0 || !WIFSIGNALED(status))
@@ -141,7 +143,6 @@ int hdf5_make_listing(const struct input *input, uint64_t start, uint64_t size,
     close(ends[1]);
     if (rc == 0)
         rc = collect(ends[0], child, out_listing);
-    /* A child that has more to say gets SIGPIPE. */
     close(ends[0]);
     return child < 0 ? rc : reap(child, rc);
 }
