@@ -1,4 +1,4 @@
-/* Getting bytes into the heap quickly, with a second thread where that pays. */
+/* Getting bytes into the heap quickly, with more threads where that pays. */
 #ifndef ARENA_COPY_H
 #define ARENA_COPY_H
 
@@ -8,8 +8,8 @@
 
 struct copy {
     npyfs_tensor *source;
-    void *target;
-    bool fresh; /* the target's pages have never been touched */
+    void *target; /* aligned to 64 bytes */
+    bool fresh;   /* the target's pages have never been touched */
 };
 
 int copy_all(const struct copy *copies, size_t count);

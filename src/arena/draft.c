@@ -27,6 +27,7 @@ struct arena_draft {
     uint64_t object; /* leased */
     uint64_t file;   /* leased too: the other object that a commit moved the extent to */
     uint64_t start;
+    uint64_t padding; /* of the extent that it was given; see space_padding() */
     bool fresh;
     struct prefault prefault;
 };
@@ -96,6 +97,11 @@ static int require_room(const struct heap *heap, uint64_t bytes, bool ever)
                      bytes, available);
 }
 
+static uint64_t skew_of(const struct arena_draft *draft)
+{
+    return draft->padding ? SPACE_SKEW : 0;
+}
+
 static int take_extents(struct writer *writer, void *context)
 {
     const struct batch *batch = context;
@@ -104,18 +110,45 @@ static int take_extents(struct writer *writer, void *context)
     /* An absurd size must not leave the heap absurdly long. */
     if (rc == 0 && batch->bytes >= GIB)
         rc = require_room(&writer->arena->heap, batch->bytes, true);
+    uint64_t padding = 0;
     for (size_t i = 0; rc == 0 && i < batch->count; i++) {
         struct arena_draft *draft = batch->drafts[i];
-        uint64_t bytes = draft->tensor.layout.bytes;
+        uint64_t bytes = draft->tensor.layout.bytes, start = 0;
         bool backed = false;
-        rc = space_take(writer, bytes, &draft->start, &backed);
+        rc = space_take(writer, bytes, &start, &backed);
         draft->fresh = !backed;
+        draft->padding = space_padding(bytes, backed);
+        draft->start = start + skew_of(draft);
+        padding += draft->padding;
         if (rc == 0)
-            rc = objects_new(writer, draft->start, bytes, backed, &draft->object);
+            rc = objects_new(writer, start, bytes + draft->padding, backed, &draft->object);
         if (rc == 0)
             rc = writer_lease(writer, draft->object);
     }
+    /* It comes last, so that it does not count against the capacity. */
+    writer->totals.used += padding;
     return rc;
+}
+
+static int unpad_extents(struct writer *writer, void *context)
+{
+    const struct batch *batch = context;
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < batch->count; i++) {
+        const struct arena_draft *draft = batch->drafts[i];
+        uint64_t bytes = draft->tensor.layout.bytes;
+        if (draft->padding && (rc = space_unpad(writer, draft->start - SPACE_SKEW, bytes)) == 0)
+            rc = objects_narrow(writer, draft->object, draft->start, bytes);
+    }
+    return rc;
+}
+
+static bool is_padded(const struct batch *batch)
+{
+    bool padded = false;
+    for (size_t i = 0; i < batch->count; i++)
+        padded |= batch->drafts[i]->padding > 0;
+    return padded;
 }
 
 static int map_extents(npyfs_arena *arena, const struct batch *batch)
@@ -140,10 +173,10 @@ static int back_extents(npyfs_arena *arena, const struct batch *batch)
         rc = require_room(&arena->heap, needed, false);
     for (size_t i = 0; rc == 0 && i < batch->count; i++) {
         struct arena_draft *draft = batch->drafts[i];
-        uint64_t size = space_extent_size(draft->tensor.layout.bytes);
+        uint64_t size = space_extent_size(draft->tensor.layout.bytes) + draft->padding;
         if (draft->fresh && batch->prefault)
-            prefault_start(&draft->prefault, draft->tensor.data, size);
-        rc = draft->fresh ? heap_back(&arena->heap, draft->start, size) : 0;
+            prefault_start(&draft->prefault, draft->tensor.data, draft->tensor.layout.bytes);
+        rc = draft->fresh ? heap_back(&arena->heap, draft->start - skew_of(draft), size) : 0;
     }
     return rc;
 }
@@ -159,6 +192,8 @@ static int try_reserve(npyfs_arena *arena, struct batch *batch, bool *out_taken)
         rc = map_extents(arena, batch);
     if (rc == 0)
         rc = back_extents(arena, batch);
+    if (rc == 0 && is_padded(batch))
+        rc = arena_write(arena, &(struct write_job){.run = unpad_extents, .context = batch});
     for (size_t i = 0; rc < 0 && i < batch->count; i++) {
         prefault_stop(&batch->drafts[i]->prefault);
         leases_drop(&arena->leases, *out_taken ? batch->drafts[i]->object : 0);

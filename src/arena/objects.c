@@ -55,6 +55,13 @@ int objects_new(struct writer *writer, uint64_t start, uint64_t bytes, bool back
                       ARGS(*out_object, start, bytes, backed));
 }
 
+int objects_narrow(struct writer *writer, uint64_t object, uint64_t start, uint64_t bytes)
+{
+    return sql_change(writer->catalog,
+                      "UPDATE objects SET start = ?, bytes = ?, backed = 1 WHERE id = ?",
+                      ARGS(start, bytes, object));
+}
+
 int objects_disown(struct writer *writer, uint64_t object, uint64_t start)
 {
     return sql_change(writer->catalog,

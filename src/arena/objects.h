@@ -26,6 +26,9 @@ enum object_state {
 int objects_new(struct writer *writer, uint64_t start, uint64_t bytes, bool backed,
                 uint64_t *out_object);
 
+/* Gives a draft the part of its extent that it keeps, now that all of that has its pages. */
+int objects_narrow(struct writer *writer, uint64_t object, uint64_t start, uint64_t bytes);
+
 /* Takes a draft's extent from its object, for a row of `arrays`. */
 int objects_disown(struct writer *writer, uint64_t object, uint64_t start);
 

@@ -106,18 +106,23 @@ static int merge(struct writer *writer, struct span span)
     return insert(writer, (struct span){span.start, end - span.start, span.warm});
 }
 
+static uint64_t first_start_from(uint64_t position, uint64_t bytes)
+{
+    uint64_t skew = bytes < SPACE_SKEWED ? 0 : SPACE_SKEW;
+    return bytes < SPACE_LARGE ? position : align_up(position - skew, HEAP_PAGE) + skew;
+}
+
 /* Returns 1 if there was room. */
 static int take_warm(struct writer *writer, uint64_t bytes, uint64_t *out_start)
 {
     uint64_t size = space_extent_size(bytes);
-    uint64_t alignment = bytes < SPACE_LARGE ? SPACE_ALIGNMENT : HEAP_PAGE;
     struct span span;
     int rc = smallest(writer, true, size, &span);
-    if (rc > 0 && align_up(span.start, alignment) + size > span.start + span.size)
-        rc = smallest(writer, true, size + alignment - SPACE_ALIGNMENT, &span);
+    if (rc > 0 && first_start_from(span.start, bytes) + size > span.start + span.size)
+        rc = smallest(writer, true, size + HEAP_PAGE - SPACE_ALIGNMENT, &span);
     if (rc <= 0)
         return rc;
-    *out_start = align_up(span.start, alignment);
+    *out_start = first_start_from(span.start, bytes);
     rc = carve(writer, span, *out_start, size);
     return rc < 0 ? rc : 1;
 }
@@ -187,12 +192,20 @@ int space_take(struct writer *writer, uint64_t bytes, uint64_t *out_start, bool 
     if (rc != 0)
         return rc < 0 ? rc : 0;
     if (bytes >= SPACE_LARGE)
-        return take_cold(writer, space_extent_size(bytes), out_start);
+        return take_cold(writer, space_extent_size(bytes) + space_padding(bytes, false), out_start);
 
     rc = warm_a_batch(writer);
     if (rc == 0 && (rc = take_warm(writer, bytes, out_start)) == 0)
         return catalog_damaged("it lost a free extent");
     return rc < 0 ? rc : 0;
+}
+
+int space_unpad(struct writer *writer, uint64_t start, uint64_t bytes)
+{
+    uint64_t end = start + SPACE_SKEW + space_extent_size(bytes);
+    writer->totals.used -= HEAP_PAGE;
+    int rc = merge(writer, (struct span){start, SPACE_SKEW, true});
+    return rc < 0 ? rc : merge(writer, (struct span){end, HEAP_PAGE - SPACE_SKEW, true});
 }
 
 int space_give(struct writer *writer, uint64_t start, uint64_t bytes, bool backed)

@@ -213,6 +213,35 @@ START_TEST(memory_goes_back_at_removal_or_at_the_last_release)
 }
 END_TEST
 
+START_TEST(a_large_tensor_starts_in_the_middle_of_a_page_and_counts_to_the_byte)
+{
+    const uint64_t sizes[] = {MIB, 9 * MIB + 4, 9 * MIB - 4};
+    npyfs_arena *arena = kit_open(0, 38 * MIB);
+    for (int32_t round = 1; round <= 4; round++) {
+        npyfs_tensor *sources[COUNT_OF(sizes)], *stored;
+        struct change changes[COUNT_OF(sizes)];
+        const char *paths[] = {"0.npy", "1.npy", "2.npy"};
+        for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+            sources[i] = kit_tensor(sizes[i], round);
+            changes[i] = (struct change){CHANGE_PUT, .path = paths[i], .tensors = &sources[i],
+                                         .tensor_count = 1};
+        }
+        assert_ok(provider_commit(npyfs_arena_provider(arena), changes, COUNT_OF(sizes), NULL));
+        for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+            assert_ok(npyfs_arena_get(arena, (char[]){paths[i][0], 0}, &stored));
+            ck_assert_uint_eq((uintptr_t)stored->data % HEAP_PAGE, SPACE_SKEW);
+            ck_assert_int_eq(kit_value(stored), round);
+            npyfs_tensor_release(stored);
+            npyfs_tensor_release(sources[i]);
+        }
+        ck_assert_uint_eq(kit_used(arena), 19 * MIB);
+        kit_check(arena);
+    }
+    ck_assert_uint_lt(kit_resident("heap"), HEAP_RESERVE + 38 * MIB + 64 * KIB);
+    kit_close(arena);
+}
+END_TEST
+
 START_TEST(a_repeated_save_finds_warm_pages_until_memory_is_low)
 {
     npyfs_arena *arena = kit_open(0, 0);
@@ -221,7 +250,7 @@ START_TEST(a_repeated_save_finds_warm_pages_until_memory_is_low)
         npyfs_tensor *draft;
         assert_ok(provider_allocate(npyfs_arena_provider(arena), "x.npy", &tensor->layout, &draft));
         /* A page that was never given back still has what was last written to it. */
-        ck_assert_int_eq(kit_value(draft), round < 2 ? 0 : round - 1);
+        ck_assert_int_eq(((int32_t *)draft->data)[MIB], round < 2 ? 0 : round - 1);
         kit_fill(draft, round + 1);
         assert_ok(
             kit_change(arena, CHANGE_PUT, .path = "x.npy", .tensors = &draft, .tensor_count = 1));
@@ -231,7 +260,7 @@ START_TEST(a_repeated_save_finds_warm_pages_until_memory_is_low)
     assert_ok(npyfs_arena_get(arena, "x", &held));
     npyfs_event event = _i ? NPYFS_EVENT_SUSPEND : NPYFS_EVENT_LOW_MEMORY;
     assert_ok(npyfs_provider_notify(npyfs_arena_provider(arena), event));
-    ck_assert_uint_eq(kit_resident("heap"), HEAP_RESERVE + 24 * MIB);
+    ck_assert_uint_eq(kit_resident("heap"), HEAP_RESERVE + 24 * MIB + HEAP_PAGE);
     ck_assert((kit_resident("catalog-wal") == 0) == (event == NPYFS_EVENT_SUSPEND));
     assert_ok(npyfs_provider_notify(npyfs_arena_provider(arena), NPYFS_EVENT_RESUME));
     ck_assert_int_eq(kit_value(held), 5);
@@ -363,6 +392,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, more_than_the_filesystem_has_is_refused_without_trying);
     tcase_add_test(tests, everything_is_swept_before_a_refusal);
     tcase_add_test(tests, memory_goes_back_at_removal_or_at_the_last_release);
+    tcase_add_test(tests, a_large_tensor_starts_in_the_middle_of_a_page_and_counts_to_the_byte);
     tcase_add_loop_test(tests, a_repeated_save_finds_warm_pages_until_memory_is_low, 0, 2);
     tcase_add_test(tests, memory_stays_level_over_many_publishes);
     tcase_add_test(tests, addresses_stay_put_as_the_heap_grows);
