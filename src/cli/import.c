@@ -10,6 +10,7 @@
 #include "export/pending.h"
 #include "npy/scan.h"
 #include "provider/edit.h"
+#include "stores/damage.h"
 #include "provider/name.h"
 
 #include <fcntl.h>
@@ -185,6 +186,9 @@ static int put_stream(struct import *import, FILE *stream)
     bool named = import->name_count > 0;
     size_t count = 0;
     for (; !named || count < import->name_count; count++) {
+        /* One commit holds them all in memory, and a pipe need never end. */
+        if (count == INDEX_MAX_TENSORS && ungetc(getc(stream), stream) != EOF)
+            return error_too_many_tensors();
         char number[24];
         snprintf(number, sizeof number, "%zu", count);
         int rc = put_next(import, stream, named ? import->names[count] : number);
