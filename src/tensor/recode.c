@@ -1,6 +1,7 @@
 #include "tensor/recode.h"
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/util.h"
 
 #include <stdlib.h>
@@ -14,16 +15,22 @@
 /* A transposed source is read the faster, the more rows it is asked for at once. */
 #define STRIDED_CHUNK_SIZE MIB
 
+/* Of the result: what a thread takes at a time, and the least that is worth starting one for. */
+#define PIECE_SIZE (2 * MIB)
+#define WORKER_SIZE (4 * MIB)
+/* A result this large would only push itself out of the cache. */
+#define UNCACHED_SIZE (32 * MIB)
+
 struct recoder recoder_widening(const struct dtype *dtype)
 {
     return (struct recoder){widen_kernel(dtype->id), dtype->block_bytes,
-                            dtype->block_items * sizeof(float)};
+                            dtype->block_items * sizeof(float), widen_kernel_uncached(dtype->id)};
 }
 
 struct recoder recoder_narrowing(const struct dtype *dtype)
 {
     return (struct recoder){narrow_kernel(dtype->id), dtype->block_items * sizeof(float),
-                            dtype->block_bytes};
+                            dtype->block_bytes, NULL};
 }
 
 /* Makes `size` bytes, starting `skip` bytes into the result of the first block. */
@@ -49,11 +56,9 @@ static void run_kernel(const struct recoder *recoder, const char *in, size_t ski
     }
 }
 
-int recode(const struct recoder *recoder, npyfs_tensor *source, uint64_t offset, void *buffer,
-           size_t size)
+static int recode_range(const struct recoder *recoder, npyfs_tensor *source, uint64_t offset,
+                        void *buffer, size_t size)
 {
-    if (size == 0)
-        return 0;
     uint64_t block = offset / recoder->out_size;
     size_t skip = offset % recoder->out_size;
     const char *memory = tensor_memory(source);
@@ -81,4 +86,36 @@ int recode(const struct recoder *recoder, npyfs_tensor *source, uint64_t offset,
     }
     free(chunk);
     return rc;
+}
+
+struct recoding {
+    struct recoder recoder;
+    npyfs_tensor *source;
+    uint64_t offset;
+    char *buffer;
+    size_t size;
+};
+
+static int recode_piece(void *context, size_t worker, uint64_t piece)
+{
+    (void)worker;
+    const struct recoding *work = context;
+    uint64_t start = piece * PIECE_SIZE;
+    return recode_range(&work->recoder, work->source, work->offset + start, work->buffer + start,
+                        min_u64(PIECE_SIZE, work->size - start));
+}
+
+int recode(const struct recoder *recoder, npyfs_tensor *source, uint64_t offset, void *buffer,
+           size_t size)
+{
+    if (size == 0)
+        return 0;
+    struct recoding work = {*recoder, source, offset, buffer, size};
+    if (size >= UNCACHED_SIZE && recoder->uncached_kernel)
+        work.recoder.kernel = recoder->uncached_kernel;
+    /* What is not mapped, such as a deflated member, may be quick to read only in order. */
+    size_t workers = source->data ? parallel_workers(size, WORKER_SIZE) : 1;
+    if (workers == 1)
+        return recode_range(&work.recoder, source, offset, buffer, size);
+    return parallel_run(workers, (size - 1) / PIECE_SIZE + 1, recode_piece, &work);
 }

@@ -10,6 +10,8 @@ struct recoder {
     /* The bytes of one block, before and after. */
     size_t in_size;
     size_t out_size;
+    /* The same for results that are too large for the cache, or NULL. */
+    widen_fn *uncached_kernel;
 };
 
 /* From the type to float32, and back. The type must have that kernel. */
