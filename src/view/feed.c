@@ -220,8 +220,9 @@ int feed_check_lines(const struct feed *feed, const void *bytes, size_t size)
     struct entry entry;
     struct slice slice;
     npyfs_tensor *present = NULL;
-    int rc = 0;
-    if (!feed->created && view_load(feed->provider, feed->path, false, &entry, &present) == 0 &&
+    int rc = provider_writable(feed->provider, feed->path);
+    if (rc == 0 && !feed->created &&
+        view_load(feed->provider, feed->path, false, &entry, &present) == 0 &&
         slice_init(&slice, feed->index, &present->layout) == 0)
         rc = text_check_start(bytes, size, &slice.layout);
     npyfs_tensor_release(present);
