@@ -212,7 +212,8 @@ static int round_for(const struct plan *plan, const char *path, npyfs_tensor *te
                      npyfs_tensor **out_rounded)
 {
     *out_rounded = NULL;
-    if (tensor->layout.dtype->id != DTYPE_FLOAT32)
+    /* A file that the commit has already removed or replaced has no type to keep. */
+    if (tensor->layout.dtype->id != DTYPE_FLOAT32 || tree_value(&plan->paths, path) & PATH_CHANGED)
         return 0;
     struct content *content;
     npyfs_tensor *old = NULL;
