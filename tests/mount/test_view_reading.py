@@ -1,8 +1,10 @@
 """Reading views: names, slices, text, bytes and JSON."""
 
+import concurrent.futures
 import csv
 import errno
 import io
+import itertools
 import json
 import mmap
 import os
@@ -12,7 +14,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import SOAK, stores
+from support import SOAK, jobs, stores
 from support.arrays import assert_same, npy, stamp_of, stamped
 from support.files import REPLACE, fails, opened, read, read_all, write
 from support.indices import random_index, spell
@@ -292,3 +294,30 @@ def test_the_start_of_a_huge_text_costs_only_itself(mount, tmp_path, sanitized):
             peak = max(peak, stores.process_figure(mnt.pid, "status", "RssAnon"))
     assert total == count * len(row)
     assert sanitized or peak < 64 * stores.MIB
+
+
+def test_readers_of_a_changing_tensor_each_get_one_version(mnt, arena):
+    arena["x"] = stamped(1, 40_000)
+
+    def copy(name):
+        return shell(f"cp '{name}' /dev/stdout", mnt)
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        copies = [pool.submit(copy, name) for name in ["x.txt", "x.bin"] * (500 if SOAK else 20)]
+        for stamp in itertools.takewhile(lambda _: not copies[-1].done(), itertools.count(2)):
+            arena["x"] = stamped(stamp, 40_000)
+    for text, data in zip(copies[::2], copies[1::2]):
+        stamp_of(np.array(text.result().split(), "i8"), 40_000)
+        stamp_of(np.frombuffer(data.result(), "i8"), 40_000)
+
+
+def test_only_an_open_asks_a_job_for_its_tensor(mnt, arena):
+    arena.serve({"w": np.zeros((2, 3), "i4")})
+    sizes = [os.stat(mnt / f"w.{ending}").st_size for ending in ("npy[1]", "bin", "txt", "png")]
+    assert (sizes, arena._servers[""].step()) == ([128 + 12, 24, 0, 0], False)
+
+    for name, expected in (("w.txt[1]", b"2\n3\n"), ("w.bin", np.arange(8).tobytes())):
+        future = jobs.in_thread(read, mnt / name)
+        jobs.await_requests(arena.path)
+        arena.serve({"w": np.arange(8).reshape(4, 2)})
+        assert future.result(60) == expected
