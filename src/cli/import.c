@@ -10,8 +10,8 @@
 #include "export/pending.h"
 #include "npy/scan.h"
 #include "provider/edit.h"
-#include "stores/damage.h"
 #include "provider/name.h"
+#include "stores/damage.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

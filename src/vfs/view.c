@@ -131,6 +131,14 @@ bool views_will_open(struct vfs *vfs, const struct node *node, int flags)
     return name.index || updates || !blank;
 }
 
+static void report_notice(struct vfs *vfs, const struct node *node, const char *notice)
+{
+    for (const char *end; notice && (end = strchr(notice, '\n')); notice = end + 1) {
+        error_record("%.*s", (int)(end - notice), notice);
+        refuse(vfs, node, NULL, 0);
+    }
+}
+
 /* The first handle of a node decides what it shows. Another comes only through /proc/PID/fd. */
 static int open_version(struct vfs *vfs, struct handle *handle)
 {
@@ -149,6 +157,8 @@ static int open_version(struct vfs *vfs, struct handle *handle)
         node->shown_view = view_retain(handle->view);
     }
     vfs_unlock(vfs);
+    if (rc == 0)
+        report_notice(vfs, node, handle->view->notice);
     return rc;
 }
 

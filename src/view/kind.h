@@ -36,12 +36,16 @@ struct view {
     const struct view_ops *ops;
     struct refs refs;
     uint64_t size; /* or VIEW_SIZE_UNKNOWN; it never changes */
+    /* What its reader should be told, in lines that each end in a newline; or NULL. The kind's own.
+     */
+    const char *notice;
 };
 
 static inline void view_init(struct view *view, const struct view_ops *ops, uint64_t size)
 {
     view->ops = ops;
     view->size = size;
+    view->notice = NULL;
     refs_init(&view->refs);
 }
 
