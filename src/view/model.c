@@ -19,6 +19,7 @@ struct model {
     struct plan plan;
     /* The name of the folder, which the titles of the tensors leave out. */
     struct text scope;
+    struct text notices;
 
     pthread_mutex_t lock;
     /* For each item, its tensor if replies have pointed into that. These stay until the end. */
@@ -35,6 +36,11 @@ static bool format_of(const char *path, enum export_format *out_format)
                   : strcmp(leaf, "model.gguf") == 0 ? EXPORT_GGUF
                                                     : EXPORT_SAFETENSORS;
     return *out_format != EXPORT_SAFETENSORS || strcmp(leaf, "model.safetensors") == 0;
+}
+
+static void keep_notice(void *notices, const char *message)
+{
+    text_add_format(notices, "%s\n", message);
 }
 
 static int add_named(struct model *model, const char *name, const struct layout *layout)
@@ -111,6 +117,7 @@ static void destroy_model(struct view *view)
     plan_deinit(&model->plan);
     export_job_deinit(&model->job);
     npyfs_provider_release(model->job.source);
+    text_deinit(&model->notices);
     text_deinit(&model->scope);
     free(model);
 }
@@ -146,6 +153,8 @@ static int model_new(npyfs_provider *provider, const char *path, enum npy_view f
         return error_no_memory();
     model->job.format = format;
     model->job.raw = form == NPY_RAW;
+    model->job.notice = read ? keep_notice : NULL;
+    model->job.notice_context = &model->notices;
     pthread_mutex_init(&model->lock, NULL);
     int rc = plan_model(model, provider, path, read);
     if (rc == 0 && read && !(model->pointed = calloc(model->job.count + 1, sizeof(npyfs_tensor *))))
@@ -249,6 +258,7 @@ static int open_model(npyfs_provider *provider, const char *path, enum npy_view 
     if (rc != 0)
         return rc;
     view_init(&model->view, &ops, model->plan.size);
+    model->view.notice = model->notices.data;
     *out_view = &model->view;
     return 0;
 }

@@ -140,7 +140,7 @@ def test_other_files_follow_a_scope_and_need_a_config(mount, model):
 
 
 def test_a_mount_over_its_own_model_does_not_wait_for_itself(mount, model):
-    assert json.loads((mount(model, at=model) / "config.json").read_text())
+    assert json.loads((mount("-o", "nonempty", model, at=model) / "config.json").read_text())
 
 
 @pytest.mark.parametrize("seed", range(8))
