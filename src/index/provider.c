@@ -158,9 +158,10 @@ static int index_notify(npyfs_provider *provider, npyfs_event event)
 
 static int index_aspect(npyfs_provider *provider, enum aspect aspect, npyfs_provider **out_aspect)
 {
-    if (aspect != ASPECT_COMPANIONS)
-        return 0;
-    return companions_open(&index_of(provider)->companions, out_aspect);
+    struct index *index = index_of(provider);
+    if (aspect == ASPECT_FORMER_NAMES && index->aliases)
+        *out_aspect = npyfs_provider_retain(&index->aliases->provider);
+    return aspect == ASPECT_COMPANIONS ? companions_open(&index->companions, out_aspect) : 0;
 }
 
 static void index_destroy(npyfs_provider *provider)

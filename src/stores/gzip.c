@@ -48,7 +48,12 @@ static bool probe(const uint8_t *head, size_t size)
     if (size < 2 || (head[0] != 0x1f && head[0] != 0x78))
         return false;
     /* Loading reports a lack of memory. */
-    return inflate_head(head, size, &opening) < 0 || pickle_probe(opening.bytes, opening.size) ||
+    if (inflate_head(head, size, &opening) < 0)
+        return true;
+    /* A checkpoint begins with a pickle too, but its storages are found only in a plain file. */
+    if (format_torch_legacy.probe(opening.bytes, opening.size))
+        return false;
+    return pickle_probe(opening.bytes, opening.size) ||
            format_npy.probe(opening.bytes, opening.size);
 }
 

@@ -21,6 +21,7 @@ struct record {
     /* Places in the header's pools, which its limit keeps small. */
     uint32_t name, name_size, shape, rank;
     enum dtype_id type; /* DTYPE_OTHER if unknown; its spelling then follows the name */
+    bool too_long;      /* it is empty, and has a dimension that no array can have */
     bool repeated;      /* a later record has the name */
 };
 
@@ -59,6 +60,18 @@ static int read_offsets(const json_t *offsets, struct record *record)
     return 0;
 }
 
+/* The format's library opens a file with such a shape. The walk gives a huge number as a string. */
+static bool is_empty_but_too_long(const json_t *shape)
+{
+    bool empty = false, huge = false;
+    for (size_t i = 0; i < json_array_size(shape); i++) {
+        const json_t *length = json_array_get(shape, i);
+        empty |= json_is_integer(length) && json_integer_value(length) == 0;
+        huge |= json_string_length(length) >= strlen("9223372036854775808");
+    }
+    return empty && huge;
+}
+
 static int read_record(struct header *header, const char *name, size_t name_size,
                        const json_t *value)
 {
@@ -70,9 +83,11 @@ static int read_record(struct header *header, const char *name, size_t name_size
              header->dimension_count + NPYFS_MAX_RANK) < 0)
         return error_no_memory();
 
-    size_t rank;
-    int rc = shape_from_json(json_object_get(value, "shape"),
-                             header->dimensions + header->dimension_count, &rank);
+    size_t rank = 0;
+    const json_t *shape = json_object_get(value, "shape");
+    bool too_long = is_empty_but_too_long(shape);
+    int rc =
+        too_long ? 0 : shape_from_json(shape, header->dimensions + header->dimension_count, &rank);
     if (rc < 0)
         return rc;
     struct record *record = &header->records[header->count++];
@@ -81,6 +96,7 @@ static int read_record(struct header *header, const char *name, size_t name_size
         .name_size = (uint32_t)name_size,
         .shape = (uint32_t)header->dimension_count,
         .rank = (uint32_t)rank,
+        .too_long = too_long,
         .type = type_from_json(type, safetensors_type_name),
     };
     header->dimension_count += rank;
@@ -189,6 +205,10 @@ static int visit_record(const struct header *header, const struct record *record
     if (record->type == DTYPE_OTHER) {
         index_skip(header->index, name, record->name_size, "found the unknown dtype %s",
                    name + record->name_size + 1);
+        return 0;
+    }
+    if (record->too_long) {
+        index_skip(header->index, name, record->name_size, "found a dimension of 2^63 or more");
         return 0;
     }
 

@@ -6,8 +6,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    /* Both lead to the one file, and are as long as the start of a real name. */
-    static const char *const names[] = {"./././store", "././././store"};
+    static const char *const names[] = {"store", "./store"};
     struct input *input;
     struct index *index;
     fuzz_assert(input_open(fuzz_file(data, size), &input) == 0 && index_new(NULL, &index) == 0);

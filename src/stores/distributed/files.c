@@ -47,8 +47,10 @@ static int cut_short(struct data_files *files, const struct data_file *file, uin
 {
     struct input *input;
     int rc = parts_open(index_parts(files->index), file->part, &input);
-    if (rc == 0 && (rc = index_watch(files->index, input)) == 0)
-        rc = error_prefix(error_cut_short(input, expected), "%s", input->path);
+    if (rc == 0 && (rc = index_watch(files->index, input)) == 0) {
+        rc = error_cut_short(input, expected);
+        error_record_prefix("%s", input->path);
+    }
     input_release(input);
     return rc;
 }

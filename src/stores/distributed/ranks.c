@@ -1,10 +1,12 @@
 #include "stores/distributed/ranks.h"
 
 #include "base/util.h"
+#include "provider/name.h"
 #include "stores/distributed/checkpoint.h"
 #include "stores/json.h"
 #include "stores/safetensors.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -120,21 +122,65 @@ static int read_file(struct checkpoint *checkpoint, const struct input *first, c
     return rc < 0 ? error_prefix(rc, "%s", name) : 0;
 }
 
+/* The numbers in "shard-RANK-model-PART-of-COUNT.safetensors", each from 1. */
+struct numbers {
+    long rank, part, count;
+};
+
+static long take_number(const char **name)
+{
+    char *end;
+    long number = strtol(*name + strcspn(*name, "0123456789"), &end, 10);
+    *name = end;
+    return number < INT32_MAX ? number : INT32_MAX;
+}
+
+static struct numbers numbers_of(const char *name)
+{
+    struct numbers numbers;
+    numbers.rank = take_number(&name);
+    numbers.part = take_number(&name);
+    numbers.count = take_number(&name);
+    return numbers;
+}
+
+/* The first file that the others' numbers imply and that is not there; else rank 0. */
+static struct numbers find_gap(const char *const *names, size_t count)
+{
+    struct numbers next = {1, 1, numbers_of(names[0]).count};
+    for (size_t i = 0; i < count; i++) {
+        struct numbers found = numbers_of(names[i]);
+        if (found.rank > next.rank || (found.rank == next.rank && found.part > next.part))
+            return next;
+        bool last = found.part >= found.count;
+        next = (struct numbers){found.rank + last, last ? 1 : found.part + 1, found.count};
+    }
+    return next.part > 1 ? next : (struct numbers){0};
+}
+
 int rank_files_load(struct index *index, struct input *first, const char *const *names,
                     size_t count)
 {
     struct checkpoint checkpoint = {.index = index};
-    long expected = 1, absent = 0;
     int rc = 0;
-    for (size_t i = 0; rc == 0 && i < count; i++) {
-        long number = strtol(names[i] + strlen("shard-"), NULL, 10);
-        absent = !absent && number > expected ? expected : absent;
-        expected = number < INT32_MAX ? number + 1 : number;
+    for (size_t i = 0; rc == 0 && i < count; i++)
         rc = read_file(&checkpoint, first, names[i]);
-    }
-    /* A rank that had nothing to save may have no file, so a gap in the numbers is only a hint. */
-    if (rc == 0 && (rc = checkpoint_finish(&checkpoint, first)) == -EIO && absent)
-        rc = error_prefix(rc, "found no file shard-%05ld-*", absent);
+    struct numbers gap = rc == 0 ? find_gap(names, count) : (struct numbers){0};
+    if (rc == 0)
+        rc = checkpoint_finish(&checkpoint, first);
     checkpoint_deinit(&checkpoint);
-    return rc;
+    if (gap.rank == 0 || is_lack_of_resources(rc))
+        return rc;
+
+    char name[96];
+    snprintf(name, sizeof name, "shard-%05ld-model-%05ld-of-%05ld.safetensors", gap.rank, gap.part,
+             gap.count);
+    if (rc < 0)
+        return error_prefix(rc, "%s is missing", name);
+    /* A rank that has nothing for a part writes no file, and that looks just the same. */
+    index_warn(index,
+               "%.*s/%s is missing; unless its rank had nothing to save there, tensors are "
+               "absent or too short",
+               (int)path_parent_size(first->path), first->path, name);
+    return 0;
 }

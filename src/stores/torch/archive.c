@@ -5,8 +5,10 @@
 #include "stores/torch/rebuild.h"
 #include "stores/torch/walk.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -179,9 +181,26 @@ static int load_saved(struct index *index, const struct zip *zip, const struct z
     return rc == -ENOENT ? 0 : rc;
 }
 
+/* TorchScript may keep example inputs, and any files that its user adds. */
+static void note_other_members(struct index *index, const struct zip *zip)
+{
+    for (const struct zip_entry *entry = zip->entries; entry < zip->entries + zip->count; entry++) {
+        char name[2 * NAME_MAX];
+        snprintf(name, sizeof name, "%.*s", (int)entry->name_size, entry->name);
+        if (zip_entry_ends_with(entry, "/traced_inputs.pkl") ||
+            (strstr(name, "/extra/") &&
+             fnmatch("*.@(npy|npz|pkl|pt|bin)", name, FNM_EXTMATCH) == 0))
+            index_note(index, "%s: passed over the member %s, which is not the model's state",
+                       zip->input->path, name);
+    }
+}
+
 int torch_archive_load(struct index *index, const struct zip *zip, const struct zip_entry *pickle)
 {
-    return load_saved(index, zip, pickle, "");
+    int rc = load_saved(index, zip, pickle, "");
+    if (rc == 0)
+        note_other_members(index, zip);
+    return rc;
 }
 
 /* Call zip_deinit() whatever the result. */
