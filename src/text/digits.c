@@ -137,7 +137,7 @@ static char *put_decimal(char *out, struct scaled number)
     int count = (int)(digits.end - digits.first), leading = number.exponent + count - 1;
     bool plain = leading >= LOWEST_PLAIN && leading <= HIGHEST_PLAIN;
     /* A small plain number takes its "0.00" from the zeros before its digits. */
-    int zeros = plain & (leading < 0) ? -leading : 0, whole = plain ? leading + zeros + 1 : 1;
+    int zeros = (plain & (leading < 0)) ? -leading : 0, whole = plain ? leading + zeros + 1 : 1;
     const char *first = digits.first - zeros;
     count += zeros - digits.trailing_zeros;
     memcpy(out, first, 16);

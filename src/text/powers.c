@@ -64,5 +64,6 @@ const struct wide *powers_make_table(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_table);
-    return powers_table = table;
+    powers_table = table;
+    return table;
 }
