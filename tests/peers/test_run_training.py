@@ -51,27 +51,46 @@ def test_each_fault_is_named(cli, arena, tmp_path, kind, package, holder, argume
 
 
 CRASH = """
-import torch
+import gc, os, weakref
+import npyfs, torch
 from torch import nn
 
+def watched():
+    store = npyfs.open(os.environ["NPYFS_RUN_ARENA"])
+    return int(store["run/step"]), {n.split("/")[2].split(".")[0] for n in store if "/params/" in n}
+
+def probe():
+    model = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    model(torch.ones(1)).backward()
+    optimizer.step()
+    assert watched() == (1, {"weight", "bias"})
+    return model, optimizer
+
 def main():
+    first = weakref.ref(probe()[0])
+    gc.collect()
+    assert first() is None
     encoder, decoder, teacher = nn.Linear(2, 3), nn.Linear(3, 1), nn.Linear(2, 1)
-    optimizer = torch.optim.SGD([*encoder.parameters(), *decoder.parameters()], 0.1)
-    for step in range(5):
+    optimizer = torch.optim.SGD([*encoder.parameters(), *decoder.parameters()], 1e-6)
+    for step in range(200):
+        if step == 3:
+            assert watched() == (3, {"encoder", "decoder"})
+            kept = probe()
         x = torch.full((1, 2), float(step))
         loss = (teacher(x) - decoder(encoder(x))).sum()
-        assert step < 3, "enough"
+        assert step < 150, "enough"
         loss.backward()
         optimizer.step()
 main()
 """
 
 
-def test_a_crash_leaves_a_snapshot_and_loose_modules_have_their_variables_names(cli, arena):
+def test_the_watch_follows_the_model_that_trains_and_a_crash_leaves_a_snapshot(cli, arena):
     done = cli("run", "--arena", arena.path, sys.executable, "-c", CRASH, check=False, timeout=280)
     assert done.returncode == 1 and "AssertionError: enough" in done.stderr
     snapshot = arena.open_snapshot("run-crash")
-    assert snapshot["run/step"] == 3 and snapshot["run/inputs/0"].tolist() == [[3, 3]]
+    assert snapshot["run/step"] == 150 and snapshot["run/inputs/0"].tolist() == [[150, 150]]
     modules = {name.split("/")[2].split(".")[0] for name in snapshot if "/params/" in name}
     assert modules == {"encoder", "decoder"} and list(arena) == []
 
@@ -91,11 +110,19 @@ def test_two_ranks_are_read_and_a_nan_on_one_is_kept(request, arena, tmp_path):
         eventually(lambda: job.poll() is not None or names <= set(arena), kind, timeout=240)
         assert job.poll() is None, log.read_text()
         state = dict(npyfs.open(arena.path).freeze())
+        lr = "rank1/optimizer/param_groups/0/lr"
+        arena.update({lr: 0.0})
+        bias = f"rank1/params/{kind}.0.bias"
+        if kind == "fsdp":
+            arena[bias] = np.float32([5, 6])
+            assert arena[bias].tolist() == [5, 6]
+        assert arena[lr] == 0
         (tmp_path / f"go-{kind}").touch()
         return state
 
     states = {kind: read_both(kind) for kind in kinds}
     assert job.wait(timeout=120) == 0, log.read_text()
+    assert log.read_text().count("a write changes only this rank") == len(kinds)
 
     for number, (kind, state) in enumerate(states.items()):
         for rank in ("rank0", "rank1"):

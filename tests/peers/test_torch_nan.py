@@ -344,8 +344,15 @@ def test_a_fault_that_does_not_come_again_is_kept_and_said_to_be_so(arena, watch
     assert np.array_equal(snapshot["run/inputs/0"], batch(2))
 
 
+class Metric(Trap):
+    __hash__ = Trap.__hash__
+
+    def __eq__(self, other):
+        return torch.ones(())  # As in torchmetrics, where == makes another metric.
+
+
 def test_parts_that_the_script_calls_make_one_pass(arena, watch):
-    loop = Loop(lambda: nn.ModuleDict({"a": Net(), "b": Trap(), "loss": nn.MSELoss()}))
+    loop = Loop(lambda: nn.ModuleDict({"a": Net(), "b": Metric(), "loss": nn.MSELoss()}))
     parts, target = loop.model, torch.zeros(8, 1)
     loop.forward = lambda x: parts["loss"](parts["b"](parts["a"](x)), target)
     watch(loop)

@@ -113,7 +113,9 @@ def test_an_evaluation_is_a_safe_point_and_shapes_may_change(arena):
     with loop.watch(arena, activations="*"):
         loop(2)
         assert while_stepping(evaluate, read, arena, "run/activations/head").shape == (5, 1)
-        assert while_stepping(evaluate, read, arena, "run/step") == 2
+    with loop.watch(arena):
+        loop()
+        assert while_stepping(evaluate, read, arena, "run/step") == 1
 
 
 def test_the_jobs_own_read_of_an_activation_does_not_wait(arena):

@@ -29,6 +29,8 @@ _HISTORY = 1000
 # A script may train one model after another. One that makes an optimizer for each step is not
 # followed for ever, since each search costs a walk over all of Python's objects.
 _MOST_SEARCHES = 32
+# The watch moves on when others take this many steps while its optimizer rests, or never began.
+_IDLE_STEPS, _UNUSED_STEPS = 100, 2
 
 
 def _trained_by(optimizer: Any) -> set[int]:
@@ -48,7 +50,8 @@ def _outermost_holders(trained: set[int], called: Any) -> list[Any]:
     in_use = {id(value) for _, value in _variables()}
 
     def merit(module: Any) -> tuple[int, bool, bool]:
-        return len(_held_by(module) & trained), called in module.modules(), id(module) in in_use
+        has_called = any(each is called for each in module.modules())
+        return len(_held_by(module) & trained), has_called, id(module) in in_use
 
     holders = []
     for module in sorted((m for m in found if id(m) not in inner), key=merit, reverse=True):
@@ -96,60 +99,72 @@ def watch_everything(arena: str, model: Any, optimizer: Any, on_nan: str | None)
 
 
 class _Discovery(_taps.Listener):
+    """It holds the job weakly, so that a script can still free a model that it is done with."""
+
     def __init__(self, arena: str, on_nan: str | None, on_found: Callable[[], None]) -> None:
         self._arena, self._on_nan, self._on_found = arena, on_nan, on_found
         self._searches = 0
         self.forget()
 
     def forget(self) -> None:
-        self._job: Job | None = None
+        self._job: Callable[[], Job | None] = lambda: None
         self._candidates: list[weakref.ref[Any]] = []
-        self._passed_over: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._passed_over: set[int] = set()
+        self._steps_of_others = 0
 
     def add(self, optimizer: Any) -> None:
         # Tapped now, it stays tapped under whatever wraps or saves its step() later.
         if self._searches < _MOST_SEARCHES:
-            _taps.tap_steps(optimizer)
-            self._candidates.append(weakref.ref(optimizer))
+            _taps.tap_steps(optimizer).stays = True
+            self._candidates = [*(ref for ref in self._candidates if ref()), weakref.ref(optimizer)]
             self._passed_over.clear()
-            if len(self._candidates) == 1:
-                _taps.listen(self)
+            _taps.listen(self)
+
+    @property
+    def deaf(self) -> bool:
+        return not self._candidates
 
     def enter(self, module: Any, args: tuple[Any, ...], kwargs: Values) -> bool:
-        if torch.is_grad_enabled() and module not in self._passed_over:
+        if self._candidates and torch.is_grad_enabled() and id(module) not in self._passed_over:
+            self._passed_over.add(id(module))
             held = _held_by(module)
             alive = [optimizer for ref in reversed(self._candidates) if (optimizer := ref())]
             if matching := [each for each in alive if not held.isdisjoint(_trained_by(each))]:
                 self._watch(max(matching, key=lambda each: len(_trained_by(each))), module)
-            self._passed_over.add(module)
         return False
 
     def optimizer_called(self, optimizer: object) -> None:
-        if self._job is None:
-            # No module was seen, as when all that the script does is compiled.
+        job = self._job()
+        if job and optimizer is job.optimizer:
+            self._candidates.clear()
+            self._steps_of_others = 0
+            return
+        # With no job, no module was seen, as when all that the script does is compiled.
+        self._steps_of_others += 1
+        if job is None or self._steps_of_others > (_IDLE_STEPS if job.step else _UNUSED_STEPS):
             self._watch(optimizer, None)
-        elif optimizer is self._job.optimizer:
-            self._settle()
-
-    def _settle(self) -> None:
-        self._candidates.clear()
-        _taps.unlisten(self)
 
     def _watch(self, optimizer: Any, called: Any) -> None:
+        self._candidates.clear()
+        self._steps_of_others = 0
         self._searches += 1
+        if self._searches > _MOST_SEARCHES:
+            return
         self._on_found()
         try:
             model = _find_model(optimizer, called)
-            if self._job:
-                self._job.stop()
-            self._job = watch_everything(self._arena, model, optimizer, self._on_nan)
+            if earlier := self._job():
+                earlier.stop()
+            job = watch_everything(self._arena, model, optimizer, self._on_nan)
+            job.step = _taps.tap_steps(optimizer).calls
+            self._job = weakref.ref(job)
         except Exception as error:
+            self._searches = _MOST_SEARCHES
             say(f"this process is not watched: {type(error).__name__}: {error}")
-        self._settle()
 
     def finish(self) -> None:
         """Python keeps an uncaught exception in sys.last_value, whoever has its excepthook."""
-        job = self._job
+        job = self._job()
         if job and isinstance(getattr(sys, "last_value", None), Exception):
             try:
                 values = job.values() | inputs_of(job.passes.latest)

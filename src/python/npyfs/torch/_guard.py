@@ -18,6 +18,8 @@ from ._values import Values, is_finite
 
 # Of the passes that still wait for a backward pass, the latest are kept.
 _MOST_PASSES = 8
+# The most bytes of activations that a replay copies into the job's own memory.
+_MOST_EVIDENCE = 4 << 30
 
 
 def _is_ready(probe: Any) -> bool:
@@ -192,7 +194,9 @@ class Guard:
         return self.check_before_pass()
 
     def _diagnose(self, passes: list[Pass], signs: Signs) -> Fault | None:
-        return Diagnosis(self._state, self._usual, signs, self._room()).of(passes)
+        return Diagnosis(
+            self._state, self._usual, signs, min(self._room() // 2, _MOST_EVIDENCE)
+        ).of(passes)
 
     def _learn(self) -> None:
         """After the first healthy pass, takes what it held that is not finite for usual."""

@@ -78,7 +78,7 @@ class Job(_taps.Listener):
         self.optimizer, self.outlet = optimizer, outlet
         self.state = State(model, optimizer, wide_settings=features.writable)
         self.passes = Passes(self.state, self._pass_begins, self.trouble)
-        self.wants_passes = optimizer is None or features != Features(features.on_demand)
+        self.wants_passes = optimizer is None or features != Features()
         self.chronicle = Chronicle(features.history, features.logs_loss)
         self._features, self._timer = features, timer
         self._steering = Steering(self.state, outlet)
@@ -178,20 +178,22 @@ class Job(_taps.Listener):
         if self.alarm:
             self.alarm.pass_begins(current)
         self._note_layouts()
-        capture = self._new_capture(current)
+        trains = current.training or torch.is_grad_enabled()
+        # A timer publishes after a step, with that step's pass and not with an evaluation's.
+        if self._timer and self.optimizer is not None and not trains:
+            return
+        capture = self._new_capture(current, trains)
         if capture:
             current.tracers.append(capture)
         self._capture = (capture, current) if capture else None
 
-    def _new_capture(self, current: Pass) -> Capture | None:
+    def _new_capture(self, current: Pass, trains: bool) -> Capture | None:
         glob, server = self._features.activations, self._server
         if glob is None:
             return None
-        trains = current.training or torch.is_grad_enabled()
         if self._timer:
-            is_wanted = (trains or self.optimizer is None) and self._timer.is_due(self.step + 1)
-            self._missed_a_pass = not is_wanted
-            return Capture(glob, None, self.outlet.left_out) if is_wanted else None
+            self._missed_a_pass = not self._timer.is_due(self.step + 1)
+            return None if self._missed_a_pass else Capture(glob, None, self.outlet.left_out)
         assert server
         if not server.listed:
             learns = trains or not server.layouts

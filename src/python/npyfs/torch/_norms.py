@@ -22,11 +22,12 @@ class Norms(NamedTuple):
         return self.vector.cpu().numpy()[list(self.places.values())]
 
     def suspects(self) -> list[str]:
-        """The names whose norm is not finite. A norm can overflow where no element does."""
+        """One name for each norm that is not finite. A norm can overflow where no element does."""
         values = self.vector.tolist()
         if math.isfinite(sum(values)):
             return []
-        return [name for name, index in self.places.items() if not math.isfinite(values[index])]
+        first_names = {index: name for name, index in reversed(self.places.items())}
+        return [first_names[i] for i, value in enumerate(values) if not math.isfinite(value)]
 
 
 @torch.no_grad()

@@ -196,5 +196,6 @@ class Passes:
     def _continues(self, current: Pass, call: Call) -> bool:
         if current.closed or current.failed or len(current.calls) >= _MOST_CALLS:
             return False
-        starts_again = call.module in (current.calls[0].module, current.principal.module)
+        # By identity, since a module may have an == of its own, as a metric has.
+        starts_again = any(call.module is c.module for c in (current.calls[0], current.principal))
         return not starts_again and current.training == self._state.root.training

@@ -120,6 +120,8 @@ def family(base: type) -> Iterator[type]:
 
 def listen(listener: Listener) -> None:
     """The listener lives as long as its optimizer. Without one, the caller has to hold it."""
+    if listener in _present():
+        return
     _listeners.append(weakref.ref(listener))
     if listener.optimizer is not None:
         tap_steps(listener.optimizer).listeners.append(listener)
@@ -131,7 +133,7 @@ def unlisten(listener: Listener) -> None:
     tap = _step_taps.get(id(listener.optimizer))
     if tap and listener in tap.listeners:
         tap.listeners.remove(listener)
-        if not tap.listeners:
+        if not (tap.listeners or tap.stays):
             tap.remove()
     _update_patches()
 
@@ -278,6 +280,7 @@ class _StepTap:
     def __init__(self, optimizer: Any) -> None:
         self.listeners: list[Listener] = []
         self.calls = 0
+        self.stays = False  #: Also when its last listener leaves.
         self.tell = untraced(self._tell)
         self._optimizer = optimizer
         inner, begin = optimizer.step, untraced(self._begin)
@@ -306,8 +309,8 @@ class _StepTap:
             getattr(listener, event)(*details)
 
     def _begin(self, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[object, object]:
-        self.calls += 1
         _tell("optimizer_called", self._optimizer)
+        self.calls += 1
         self._tell("step_begins")
         if args and callable(args[0]):
             return (self._followed(args[0]), *args[1:]), options
