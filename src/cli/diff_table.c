@@ -224,17 +224,22 @@ static const struct finding *find_worst(const struct table_report *report)
     return worst;
 }
 
-/*
- * Two implementations seldom have all their modules in common, so a pair that departs comes before
- * a tensor that only one side has.
- */
+/* Activations have a true order. Two implementations seldom have all their modules in common. */
+static int precedence(const struct pair *pair)
+{
+    if (!pair_is_whole(pair))
+        return 0;
+    return pair->listed[SIDE_A]->computed || pair->listed[SIDE_B]->computed ? 2 : 1;
+}
+
 static const struct finding *find_first(const struct table_report *report)
 {
-    for (size_t i = 0; i < report->count; i++) {
-        if (pair_is_whole(report->findings[i].pair))
-            return &report->findings[i];
+    const struct finding *first = report->findings;
+    for (size_t i = 1; i < report->count; i++) {
+        if (precedence(report->findings[i].pair) > precedence(first->pair))
+            first = &report->findings[i];
     }
-    return &report->findings[0];
+    return first;
 }
 
 static void add_tallies(struct text *line, const struct table_report *report)

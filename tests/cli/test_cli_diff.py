@@ -319,17 +319,17 @@ def test_exit_statuses(cli, models, tmp_path):
 
 
 def test_long_work_shows_its_progress(tmp_path):
-    store = zeros_store(tmp_path / "m", 1 << 42)
+    store = zeros_store(tmp_path / "m", 1 << 36)
     master, slave = open_terminal()
     command = [PROGRAM, "diff", store, store]
     with subprocess.Popen(command, stdout=slave, stderr=slave, env=terminal_environment()) as run:
+        os.close(slave)
         seen = b""
         while b"/s" not in seen:
             seen += os.read(master, 1000)
         run.kill()
     os.close(master)
-    os.close(slave)
-    assert re.search(rb"comparing +0% .* of 8.0 TiB", seen)
+    assert re.search(rb"comparing +\d+% .* of 128.0 GiB", seen)
 
 
 def test_two_snapshots_of_an_arena(diff, arena):

@@ -161,6 +161,7 @@ def test_the_first_module_that_departs_is_named(cli, shm):
             model = implementation(torch.nn.GELU(approximate))
             with npyfs.torch.record(arena, model, prefix):
                 model(x)
+            arena[f"{prefix}/a/setting"] = len(prefix) + (prefix == "exact")
         folders = [pathlib.Path(arena.path) / prefix for prefix in ("quick", "exact")]
         rows = rows_of(cli, *folders)
         for row in rows:

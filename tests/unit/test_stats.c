@@ -89,7 +89,7 @@ START_TEST(any_range_reads_as_doubles_in_either_order)
     assert_ok(values_as_doubles(tensor, true, &doubles));
     char bytes[30] = {0};
     assert_ok(npyfs_tensor_read(doubles, 13, bytes, sizeof bytes));
-    ck_assert_mem_eq(bytes, (const char *)expected + 13, sizeof bytes);
+    ck_assert(memcmp(bytes, (const char *)expected + 13, sizeof bytes) == 0);
     npyfs_tensor_release(doubles);
     npyfs_tensor_release(tensor);
 }
