@@ -85,6 +85,11 @@ def test_types_and_layouts(mount, tmp_path, options):
         compact = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         compact.set_layout(h5py.h5d.COMPACT)
         file.create_dataset("compact", data=values[0], dcpl=compact)
+        early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        room = {"chunks": (7, 8, 4), "maxshape": (60, 50, 20)}
+        file.create_dataset("growing/early", data=values, dcpl=early, **room)
+        file.create_dataset("growing/shrunk", data=values, **room).resize((9, 9, 3))
         file["type"] = np.dtype("f4")
     stores.assert_same_arrays(stores.load_all(mount(path)), read_with_h5py(path))
 

@@ -197,6 +197,7 @@ def test_a_plain_model_is_left_alone(cli, tmp_path):
         "c.biases",
     ]
     parts = dict.fromkeys(names, np.ones((2, 2), "f4")) | {"ids.weight": np.ones(2, "i1")}
+    parts |= {"d.weight": np.ones((2, 2), "i1"), "d.weight_scale": np.ones(2, "f4")}
     save(tmp_path / "model.safetensors", parts)
     (tmp_path / "config.json").write_text("not JSON")
     stores.assert_same_arrays(read_all(tmp_path), parts)
@@ -269,6 +270,8 @@ def test_an_edit_under_an_overlay_replaces_the_parts(cli, mount, tmp_path, shm, 
         after = before
     stores.assert_same_arrays(stores.load_all(mounted), after)
     stores.assert_same_arrays(stores.load_all(mounted / ".snapshots/before"), before)
+    changes = {"rename": "D\ta.weight\nA\tb\n", "remove": "D\ta.weight\n", "chmod": ""}
+    assert cli("status", mounted.path).stdout == changes.get(edit, "M\ta.weight\n")
     mounted.unmount()
     stores.assert_same_arrays(read_all(shm / "overlay"), after)
     if edit != "chmod":

@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "compose/dequantize/family.h"
+#include "compose/overlay.h"
 
 /* The first that claims the parts has them. */
 static const struct family *const families[] = {
@@ -53,20 +54,33 @@ static bool is_all_new(const struct layer_parts *parts)
     return true;
 }
 
-/* The weight changes whenever one of its parts does. */
+/*
+ * The weight changes whenever one of its parts does. While an overlay has changed none of them, its
+ * stamp differs from that of the store's weight by the same bit as any untouched file's.
+ */
+static uint64_t stamp_of(const struct layer *layer)
+{
+    uint64_t untouched = OVERLAY_STORE_STAMP, hash = 0;
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        if (layer->used >> role & 1)
+            untouched &= layer->parts.entries[role].stamp;
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        if (layer->used >> role & 1)
+            hash = hash_keyed(hash, &(uint64_t){layer->parts.entries[role].stamp ^ untouched},
+                              sizeof hash);
+    return (hash & ~OVERLAY_STORE_STAMP) | untouched | 1;
+}
+
 static void describe(struct layer *layer)
 {
     layer->main = (enum role)__builtin_ctzll(layer->used);
     struct entry *entry = &layer->entry;
     *entry = layer->parts.entries[layer->main];
     entry->shared = false;
-    for (enum role role = 0; role < ROLE_COUNT; role++) {
-        const struct entry *part = &layer->parts.entries[role];
-        if (!(layer->used >> role & 1))
-            continue;
-        entry->stamp = hash_keyed(entry->stamp, &part->stamp, sizeof part->stamp) | 1;
-        entry->version = max_u64(entry->version, part->version);
-    }
+    entry->stamp = stamp_of(layer);
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        if (layer->used >> role & 1)
+            entry->version = max_u64(entry->version, layer->parts.entries[role].version);
     entry_measure(entry, layer->tensor);
     layer->tensor->version = entry->version;
 }

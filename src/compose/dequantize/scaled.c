@@ -18,6 +18,15 @@ static bool settings_promise_scales(const json_t *settings)
     return false;
 }
 
+/* Other formats have int8 with a vector of scales too, which may run along either axis. */
+static bool scale_tells_its_axis(const struct reading *reading)
+{
+    if (!has_part(reading->parts, ROLE(SCALE)))
+        return false;
+    const struct layout *scale = part_layout(reading, ROLE_SCALE);
+    return scale->rank != 1 || scale->items == 1;
+}
+
 /* Plain models have tensors named "scale" too, so most names count only beside codes. */
 static bool claims_scaled(const struct reading *reading)
 {
@@ -29,7 +38,8 @@ static bool claims_scaled(const struct reading *reading)
     if (is_float8(codes) || codes == DTYPE_FLOAT4_E2M1FN)
         return promised || has_scale || has_part(parts, ROLE(LAYER_SCALE) | ROLE(SCALE_WEIGHT));
     if (codes == DTYPE_INT8)
-        return promised || (is_layer && has_scale) || has_part(parts, ROLE(SCALE_INV)) ||
+        return promised || (is_layer && scale_tells_its_axis(reading)) ||
+               has_part(parts, ROLE(SCALE_INV)) ||
                part_type(reading, ROLE_LAYER_SCALE) == DTYPE_FLOAT8_E8M0FNU;
     if (codes == DTYPE_UINT8)
         return has_part(parts, ROLE(SCALE_2)) || is_float8(scale) || (promised && !has_scale) ||

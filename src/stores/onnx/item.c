@@ -54,8 +54,7 @@ static int make_name_unique(struct onnx_model *model)
         text_add_format(name, "~%" PRIu64, ++model->repeats);
         taken = text_status(name);
     }
-    model->name_bytes += name->size;
-    return model->name_bytes > INDEX_MAX_BYTES ? error_index_too_long() : taken;
+    return taken;
 }
 
 /* Lists an item whose reading ended with `rc`. `own_name` may be NULL. */
@@ -64,11 +63,12 @@ static int finish(struct onnx_model *model, int rc, const struct wire_range *own
 {
     struct text *name = &model->name;
     size_t size = name->size;
-    if (model->wire.status < 0)
-        return model->wire.status;
     wire_string(&model->wire, own_name ? *own_name : (struct wire_range){0}, name);
     if (model->wire.status < 0)
         return model->wire.status;
+    model->name_bytes += name->size;
+    if (model->name_bytes > INDEX_MAX_BYTES)
+        return error_index_too_long();
     if (rc == -ENOTSUP) {
         index_skip(model->index, name->data, name->size, "%s", npyfs_last_error());
         rc = 0;
