@@ -213,9 +213,10 @@ int command_export(int argc, char **argv)
         .job = {.advance = progress_add, .notice = tell},
         .out = arguments.operands[1],
     };
-    int status = read_options(&request, &arguments) < 0
-                     ? complain_of_usage(argv[0], "%s", npyfs_last_error())
-                     : run(&request, &arguments);
+    int rc = read_options(&request, &arguments);
+    int status = rc == 0         ? run(&request, &arguments)
+                 : rc == -ENOMEM ? complain_of_error()
+                                 : complain_of_usage(argv[0], "%s", npyfs_last_error());
     export_job_deinit(&request.job);
     dtype_release(request.job.dtype);
     renaming_deinit(&request.renaming);
