@@ -143,6 +143,7 @@ def test_an_offer_stays_where_it_is(arena, mount):
         with pytest.raises(OSError) as caught:
             function(*(mnt / path for path in paths))
         assert caught.value.errno == code, (function, paths)
+    assert "busy" in sh("echo 3 > run/deep/w.txt", cwd=mnt, check=False).stderr
     os.mkdir(mnt / "run/deep/made")
     os.chmod(mnt / "run", 0o700)
     assert os.stat(mnt / "run").st_mode & 0o777 == 0o700

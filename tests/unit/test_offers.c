@@ -56,7 +56,8 @@ START_TEST(bad_offers_are_refused)
     int32_t value = 0;
     npyfs_array array = {"int32", .data = &value};
     assert_fails(npyfs_arena_offer(arena, NULL, &array), EINVAL, "NULL");
-    assert_fails(npyfs_arena_offer(arena, "x", &(npyfs_array){.dtype = "int33"}), EINVAL, "tensor x");
+    assert_fails(npyfs_arena_offer(arena, "x", &(npyfs_array){.dtype = "int33"}), EINVAL,
+                 "tensor x");
     assert_fails(npyfs_arena_offer_tensor(arena, "x", NULL), EINVAL, "tensor x");
     npyfs_arena *viewer = kit_open(NPYFS_OPEN_READ_ONLY, 0);
     assert_fails(npyfs_arena_offer(viewer, "x", &array), EROFS, "read-only");
@@ -66,10 +67,8 @@ START_TEST(bad_offers_are_refused)
 
 static atomic_int readers_left;
 
-static void *read_pairs(void *context)
+static void *read_pairs(void *source)
 {
-    npyfs_arena *own = context ? kit_open(NPYFS_OPEN_READ_ONLY, 0) : NULL;
-    npyfs_provider *source = npyfs_arena_provider(own ? own : arena);
     int32_t last = 0;
     for (int round = 0; round < 20; round++) {
         int32_t got[2];
@@ -80,7 +79,6 @@ static void *read_pairs(void *context)
         ck_assert_int_gt(kit_load(source, "run/b"), got[0]);
         last = got[0];
     }
-    npyfs_arena_close(own);
     readers_left--;
     return NULL;
 }
@@ -88,17 +86,20 @@ static void *read_pairs(void *context)
 START_TEST(threads_get_whole_steps_while_the_list_keeps_changing)
 {
     pthread_t threads[4] = {0};
+    npyfs_arena *viewer = kit_open(NPYFS_OPEN_READ_ONLY, 0);
+    npyfs_provider *sources[] = {provider, npyfs_arena_provider(viewer)};
     readers_left = COUNT_OF(threads);
     for (int32_t step = 1; readers_left > 0; step++) {
         offer("run/a", 4000, step);
         offer("run/b", 8 + 4 * (uint64_t)(step % 3), step);
         assert_ok(npyfs_arena_serve(arena));
         for (size_t i = 0; step == 1 && i < COUNT_OF(threads); i++)
-            assert_ok(pthread_create(&threads[i], NULL, read_pairs, i % 2 ? arena : NULL));
+            assert_ok(pthread_create(&threads[i], NULL, read_pairs, sources[i % 2]));
         nanosleep(&(struct timespec){.tv_nsec = NS_PER_MS / 5}, NULL);
     }
     for (size_t i = 0; i < COUNT_OF(threads); i++)
         pthread_join(threads[i], NULL);
+    npyfs_arena_close(viewer);
     ck_assert_uint_eq(kit_used(arena), 0);
 }
 

@@ -48,7 +48,7 @@ class Server:
         for name, value in values.items():
             try:
                 offers[name] = Offer(*describe(value))
-            except (TypeError, ValueError) as error:
+            except Exception as error:  # Other libraries refuse in their own ways.
                 self._warn(f"{name} is left out", error)
         try:
             self._offers.offer(offers)
