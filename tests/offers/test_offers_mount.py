@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -267,3 +268,14 @@ def test_no_stopped_or_killed_reader_or_daemon_holds_up_the_job(arena, mount):
             arena.drop_snapshot(name)
         eventually(lambda: arena.usage().used == 0, "the copies to be freed")
         assert job.poll() is None and not jobs.requests(arena.path)
+
+
+def test_a_mount_shows_the_offers_of_a_job_in_a_new_arena(shm, mount, cli):
+    mnt = mount("--arena", shm / "arena")
+    with jobs.looping(shm / "arena", "old"):
+        assert np.load(mnt / "old/step.npy") > 0
+        shutil.rmtree(shm / "arena")
+        with jobs.looping(shm / "arena", "new"):
+            eventually(lambda: os.listdir(mnt) == ["new"], "the mount to follow")
+            assert np.load(mnt / "new/step.npy") < int(cli("cat", mnt, "new/step").stdout)
+            cli("wait", mnt, "new/step")

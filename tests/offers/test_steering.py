@@ -184,8 +184,8 @@ def test_a_refusal_is_final(arena, layered, mount, code):
     mnt = mount("--arena", arena.path)
     for read in (
         lambda: _native.provider_load(arena._provider, b"run/act/z"),
-        lambda: open(mnt / "run/act/z.npy"),
-        lambda: open(mnt / "run/act/z.txt"),
+        (mnt / "run/act/z.npy").read_bytes,
+        (mnt / "run/act/z.txt").read_bytes,
     ):
         with pytest.raises(OSError) as caught:
             layered.serve_during(read)
