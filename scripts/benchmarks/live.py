@@ -106,7 +106,7 @@ def snapshot_10000_vs_100(folder, rounds=101):
 
 #: Each benchmark, and the most that its ratio should be.
 TARGETS = {
-    update_vs_copy: 1.25,
+    update_vs_copy: 0.7,
     update_vs_safetensors: 1 / 6,
     watch_vs_none: 1.02,
     snapshot_10000_vs_100: 2,
