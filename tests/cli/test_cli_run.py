@@ -113,6 +113,16 @@ def test_a_signal_reaches_the_command_once(start, send, number):
     assert not arena_in(process.stderr.read()).exists()
 
 
+def test_an_ignored_signal_stays_ignored(cli):
+    def ignore():
+        for number in (signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_IGN)
+
+    command = ["grep", "^Sig[BI]", "/proc/self/status"]
+    expected = subprocess.run(command, preexec_fn=ignore, capture_output=True, text=True)
+    assert cli("run", *command, preexec_fn=ignore).stdout == expected.stdout
+
+
 def test_the_mount_lasts_as_long_as_the_command(start, tmp_path):
     mounts.require_fuse()
     folder = tmp_path / "mnt"

@@ -71,14 +71,15 @@ def main():
     first = weakref.ref(probe()[0])
     gc.collect()
     assert first() is None
+    gain = torch.ones(1, requires_grad=True)
     encoder, decoder, teacher = nn.Linear(2, 3), nn.Linear(3, 1), nn.Linear(2, 1)
-    optimizer = torch.optim.SGD([*encoder.parameters(), *decoder.parameters()], 1e-6)
+    optimizer = torch.optim.SGD([*encoder.parameters(), *decoder.parameters(), gain], 1e-6)
     for step in range(200):
         if step == 3:
-            assert watched() == (3, {"encoder", "decoder"})
+            assert watched() == (3, {"encoder", "decoder", "gain"})
             kept = probe()
         x = torch.full((1, 2), float(step))
-        loss = (teacher(x) - decoder(encoder(x))).sum()
+        loss = (teacher(x) - gain * decoder(encoder(x))).sum()
         assert step < 150, "enough"
         loss.backward()
         optimizer.step()
@@ -92,7 +93,7 @@ def test_the_watch_follows_the_model_that_trains_and_a_crash_leaves_a_snapshot(c
     snapshot = arena.open_snapshot("run-crash")
     assert snapshot["run/step"] == 150 and snapshot["run/inputs/0"].tolist() == [[150, 150]]
     modules = {name.split("/")[2].split(".")[0] for name in snapshot if "/params/" in name}
-    assert modules == {"encoder", "decoder"} and list(arena) == []
+    assert modules == {"encoder", "decoder", "gain"} and list(arena) == []
 
 
 def test_two_ranks_are_read_and_a_nan_on_one_is_kept(request, arena, tmp_path):

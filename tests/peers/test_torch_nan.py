@@ -373,6 +373,18 @@ def test_a_pass_that_gets_no_backward_pass(arena, watch):
     assert verdict(arena)[:2] == ("forward", "blocks.0.trap")
 
 
+@pytest.mark.parametrize("step", [0, 2])
+@pytest.mark.parametrize("records_gradient", [False, True])
+def test_without_an_optimizer(arena, records_gradient, step):
+    model = Net()
+    with npyfs.torch.watch(arena, model, on_nan="raise"), torch.set_grad_enabled(records_gradient):
+        for number in range(step):
+            model(batch(number))
+        model.blocks[0].trap.armed = "forward"
+        with pytest.raises(FloatingPointError, match=f"step {step}, phase forward, module blocks"):
+            model(batch(step))
+
+
 def test_raise_comes_before_the_update_and_again_for_a_later_fault(arena, watch):
     loop = Loop()
     watch(loop, on_nan="raise")

@@ -290,6 +290,24 @@ def test_nothing_recompiles(arena, how):
 
 
 @needs_compile
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_calls_that_only_trace_the_model_are_not_passes(arena):
+    loop = Loop(lambda: nn.Sequential(nn.Linear(3, 1)))
+    model, bad = loop.model, batch(0) * math.nan
+    with loop.watch(arena, **EVERYTHING):
+        loop()
+        torch.jit.trace(model, bad, check_trace=False)
+        torch.fx.symbolic_trace(model)
+        torch.func.vmap(model)(bad)
+        with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+            model(torch.ones(8, 3))
+        loop()
+        assert arena.snapshots() == []
+        model(bad)
+        assert arena.snapshots() == ["run-first-nan"]
+
+
+@needs_compile
 def test_a_fault_is_found_inside_a_compiled_model(arena):
     loop = Loop()
     loop.forward = torch.compile(loop.model, backend=counting_backend([]))

@@ -166,7 +166,7 @@ class Diagnosis:
         else:
             return None
         if last is None:
-            fault.note = "no call of the model was seen"
+            fault.note = "no call of the model was seen, so it may have begun in an earlier phase"
         else:
             fault.source, fault.note = last.source, last.obstacle or fault.note
         return fault

@@ -71,17 +71,18 @@ def _variables() -> Iterator[tuple[str, object]]:
 
 
 def _find_model(optimizer: Any, called: Any) -> Any:
-    """Several modules are joined under the names of their variables, or else of their classes."""
+    """Loose modules and tensors are joined under the names of their variables or their classes."""
     holders = _outermost_holders(_trained_by(optimizer), called)
     if len(holders) == 1:
         return holders[0]
+    held = {key for holder in holders for key in _held_by(holder)}
+    loose = [p for group in optimizer.param_groups for p in group["params"] if id(p) not in held]
     names = {id(value): name for name, value in _variables() if name != "self"}
     joined = torch.nn.Module()
-    for holder in holders:
-        name = names.get(id(holder), type(holder).__name__)
-        joined._modules[f"{name}{len(joined._modules)}" if name in joined._modules else name] = (
-            holder
-        )
+    for members, parts in ((joined._modules, holders), (joined._parameters, loose)):
+        for part in parts:
+            name = names.get(id(part), type(part).__name__)
+            members[f"{name}{len(members)}" if name in members else name] = part
     return joined
 
 

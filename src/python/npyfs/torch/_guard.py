@@ -13,7 +13,7 @@ from ._diagnosis import Diagnosis, Fault, Signs, bad_member
 from ._norms import Norms, norms
 from ._passes import Call, Pass
 from ._replay import Recording
-from ._state import State
+from ._state import GROUPS, State
 from ._values import Values, is_finite
 
 # Of the passes that still wait for a backward pass, the latest are kept.
@@ -36,6 +36,7 @@ class Guard:
         self._lesson: Audit | None = None
         self._passes: collections.deque[Pass] = collections.deque(maxlen=_MOST_PASSES)
         self._latest: Pass | None = None
+        self._trained_on: Pass | None = None  # The latest that recorded a gradient.
         self._scaler: Any = None
         # The first step shows whether the model draws from Python's or NumPy's random numbers.
         self._draws = self._has_stepped = False
@@ -55,6 +56,7 @@ class Guard:
         self._latest = current
 
     def call_begins(self, call: Call, args: tuple[Any, ...], kwargs: Values) -> None:
+        self._trained_on = self._latest if call.records_gradient else self._trained_on
         draws = self._draws or not self._has_stepped
         call.recording = Recording(self._state.modules_of(call.module), args, kwargs, draws)
 
@@ -62,16 +64,20 @@ class Guard:
         call.recording.finish(output)
         if not (self._draws or self._has_stepped):
             self._draws = call.recording.random_state.others_have_moved()
-        if not call.records_gradient:
+        if self._is_final(call):
             return self.check_outputs()
         # The first pass may show that a NaN which no loss uses is usual.
         can_tell = self._usual.known and all(map(_is_ready, call.recording.probes.values()))
         return self.check_outputs() if can_tell else None
 
+    def _is_final(self, call: Call) -> bool:
+        """Whether no later check can be counted on for it."""
+        return not call.records_gradient or self._state.optimizer is None
+
     def check_outputs(self) -> Fault | None:
         """For passes that no backward pass follows, as when a script skips a bad loss."""
         bad = [each for each in self._passes if self._has_bad_output(each)]
-        if not bad and self._latest and not self._latest.principal.records_gradient:
+        if not bad and self._latest and self._is_final(self._latest.principal):
             self._learn()
         return self._diagnose(bad, Signs(output=True)) if bad else None
 
@@ -84,7 +90,7 @@ class Guard:
             for path, probe in probes.items() if call.recording.has_parameters else ():
                 largest = float(probe)
                 kinds = Kinds.NAN if math.isnan(largest) else Kinds.NONE
-                if largest == math.inf and self._usual.known and not call.records_gradient:
+                if largest == math.inf and self._usual.known and self._is_final(call):
                     kinds = Kinds.PLUS_INF
                 if self._usual.beyond(kinds, "out", name, path):
                     return True
@@ -122,7 +128,7 @@ class Guard:
         reached = self._reached()
         fault = None
         if signs.gradients or signs.loss is not None:
-            suspects = reached or ([self._latest] if self._latest else [])
+            suspects = reached or ([self._trained_on] if self._trained_on else [])
             signs.output = any(map(self._has_bad_output, suspects))
             signs.loss_scale = self._loss_scale()
             fault = self._diagnose(suspects, signs)
@@ -150,7 +156,7 @@ class Guard:
             fault = self._check_gradients(gradients, [])
         elif (bad := self._bad_gradients(gradients)) and self._loss_scale() <= 1:
             note = "the gradients were good when the backward pass ended"
-            fault = Fault("backward", None, f"grads/{bad[0]}", note, self._latest)
+            fault = Fault("backward", None, f"grads/{bad[0]}", note, self._trained_on)
         else:
             fault = None
         return fault or self._in_changed_parameters() or self._in_settings()
@@ -162,16 +168,15 @@ class Guard:
             return None
         fault = self._bad_parameter(roster.parameter_norms())
         if fault:
-            fault.source = self._latest
+            fault.source = self._trained_on
         return fault
 
     def _in_settings(self) -> Fault | None:
         for index, group in enumerate(self._state.groups()):
             rate = group.get("lr")
             if isinstance(rate, float) and not math.isfinite(rate):
-                return Fault(
-                    "update", None, f"optimizer/param_groups/{index}/lr", None, self._latest
-                )
+                name = f"{GROUPS}{index}/lr"
+                return Fault("update", None, name, source=self._trained_on)
         return None
 
     def check_after_update(self, found: Norms) -> Fault | None:
@@ -180,7 +185,7 @@ class Guard:
         self._passes.clear()
         fault = self._bad_parameter(found)
         note = "the parameters and the optimizer's state are from after this update"
-        return fault and Fault("update", None, fault.tensor, note, self._latest)
+        return fault and Fault("update", None, fault.tensor, note, self._trained_on)
 
     def _bad_parameter(self, found: Norms) -> Fault | None:
         suspects = found.suspects()
@@ -194,15 +199,15 @@ class Guard:
         return self.check_before_pass()
 
     def _diagnose(self, passes: list[Pass], signs: Signs) -> Fault | None:
-        return Diagnosis(
-            self._state, self._usual, signs, min(self._room() // 2, _MOST_EVIDENCE)
-        ).of(passes)
+        budget = min(self._room() // 2, _MOST_EVIDENCE)
+        return Diagnosis(self._state, self._usual, signs, budget).of(passes)
 
     def _learn(self) -> None:
         """After the first healthy pass, takes what it held that is not finite for usual."""
         if self._usual.known:
             return
         self._usual.known = True
+        self._has_stepped |= self._state.optimizer is None
         if self._lesson:
             self._lesson.teach()
         self._lesson = None

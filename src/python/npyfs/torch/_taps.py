@@ -87,8 +87,10 @@ _backward_depth = 0
 _cuda: Any = torch.cuda
 _compiler: Any = getattr(torch, "compiler", None)
 _is_compiling: Callable[[], bool] = getattr(_compiler, "is_compiling", lambda: False)
-_graph_task: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", lambda: -1)
-_functorch: Any = getattr(torch._C, "_functorch", None)
+_core: Any = torch._C
+_FAKE_MODE = getattr(getattr(_core, "_TorchDispatchModeKey", None), "FAKE", None)
+_graph_task: Callable[[], int] = getattr(_core, "_current_graph_task_id", lambda: -1)
+_functorch: Any = getattr(_core, "_functorch", None)
 _transform: Callable[[], object] = getattr(_functorch, "peek_interpreter_stack", lambda: None)
 
 
@@ -140,7 +142,7 @@ def unlisten(listener: Listener) -> None:
 
 @contextlib.contextmanager
 def only(listener: Listener) -> Iterator[None]:
-    """Within the block, no other listener hears of this thread."""
+    """Within the block, no other listener hears of this thread, and no tapped optimizer steps."""
     before = _thread.only, _thread.muted
     _thread.only, _thread.muted = listener, False
     try:
@@ -182,8 +184,10 @@ def _is_real_call() -> bool:
     """False for a checkpoint's second run, and for calls that only trace the model."""
     if _thread.only:
         return True
-    in_backward = _backward_depth > 0 or _graph_task() != -1
-    return not (in_backward or torch._C._get_tracing_state() or _transform() or is_capturing())
+    if _backward_depth > 0 or _graph_task() != -1 or is_capturing():
+        return False
+    is_fake = _FAKE_MODE is not None and _core._get_dispatch_mode(_FAKE_MODE)
+    return not (is_fake or _core._get_tracing_state() or _transform())
 
 
 def _enter(module: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Listener]:
@@ -309,6 +313,8 @@ class _StepTap:
             getattr(listener, event)(*details)
 
     def _begin(self, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[object, object]:
+        if _thread.only:
+            raise RuntimeError("the model would take an optimizer's step")
         _tell("optimizer_called", self._optimizer)
         self.calls += 1
         self._tell("step_begins")
