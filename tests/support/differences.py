@@ -8,13 +8,14 @@ def assert_agrees(row, a, b, rtol=0, atol=0):
     """`row` is one object of the JSON."""
     wide = "c16" if "c" in (a.dtype.kind, b.dtype.kind) else "f8"
     a, b = a.astype(wide), b.astype(wide)
-    with np.errstate(invalid="ignore"):
-        mismatched = np.count_nonzero(~np.isclose(a, b, rtol, atol, equal_nan=True))
-        equal = np.isclose(a, b, 0, 0, equal_nan=True).all()
-    status = "different" if mismatched else "same" if equal else "close"
+    # NumPy 1's isclose takes a complex infinity for a NaN, so it sees only the finite values.
+    finite = np.isfinite(a) & np.isfinite(b)
+    unequal = (a != b) & ~(np.isnan(a) & np.isnan(b))
+    mismatched = np.count_nonzero(unequal & ~finite)
+    mismatched += np.count_nonzero(~np.isclose(a[finite], b[finite], rtol, atol))
+    status = "different" if mismatched else "close" if unequal.any() else "same"
     assert (row["status"], row["mismatched"]) == (status, mismatched), row
 
-    finite = np.isfinite(a) & np.isfinite(b)
     figures = [row["max_abs"], row["rel_l2"], row["cosine"]]
     if not finite.any():
         assert figures == [None] * 3 and row["worst_index"] is None, row
