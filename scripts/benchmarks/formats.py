@@ -48,8 +48,9 @@ def open_hdf5(folder):
 
 def dequantize_gptq(folder):
     """Loading a 4-bit GPTQ weight of 4,096 by 4,096 | the same arithmetic in NumPy"""
-    import npyfs
     from safetensors.numpy import load_file, save_file
+
+    import npyfs
 
     draw, size = np.random.default_rng(0), 4096
     parts = {

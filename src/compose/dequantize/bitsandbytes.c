@@ -25,9 +25,10 @@ static int read_state(struct reading *reading, enum role role, json_t **out_stat
     if (size > sizeof text)
         return part_unexpected(reading, role, "at most %zu bytes", sizeof text);
     rc = npyfs_tensor_read(reading->parts->tensors[role], 0, text, size);
-    if (rc == 0 && !json_is_object(*out_state = json_loadb(text, size, 0, NULL)))
-        rc = part_unexpected(reading, role, "a JSON object");
-    return rc;
+    if (rc < 0)
+        return rc;
+    *out_state = json_loadb(text, size, 0, NULL);
+    return json_is_object(*out_state) ? 0 : part_unexpected(reading, role, "a JSON object");
 }
 
 static int read_shape(struct reading *reading, enum role role, const json_t *state)

@@ -16,16 +16,16 @@ enum dtype_id part_type(const struct reading *reading, enum role role)
     return reading->parts->tensors[role] ? part_layout(reading, role)->dtype->id : DTYPE_OTHER;
 }
 
-int part_unexpected(const struct reading *reading, enum role role, const char *format, ...)
+void part_record_unexpected(const struct reading *reading, enum role role, const char *format, ...)
 {
     char expected[256];
     va_list args;
     va_start(args, format);
     vsnprintf(expected, sizeof expected, format, args);
     va_end(args);
-    return error_set(EINVAL, "found %s in its part %s, expected %s",
-                     layout_describe(part_layout(reading, role)).text,
-                     part_name(reading->parts, role).text, expected);
+    error_record("found %s in its part %s, expected %s",
+                 layout_describe(part_layout(reading, role)).text,
+                 part_name(reading->parts, role).text, expected);
 }
 
 int part_take(struct reading *reading, enum role role)

@@ -43,8 +43,9 @@ int part_take_grid(struct reading *reading, enum role role, enum term term);
 /* The same for a part of `count` numbers, at most 256, and reads them. */
 int part_take_numbers(struct reading *reading, enum role role, size_t count, float *out_numbers);
 
-/* The error for a part that is not what the format describes. */
-int part_unexpected(const struct reading *reading, enum role role, const char *format, ...)
+/* The error for a part that is not what the format describes. It is a macro as error_set() is. */
+#define part_unexpected(...) (part_record_unexpected(__VA_ARGS__), -EINVAL)
+void part_record_unexpected(const struct reading *reading, enum role role, const char *format, ...)
     PRINTF_LIKE(3);
 
 /* Checks that a part is a matrix, or a stack of them, with the leading axes of the result. */
