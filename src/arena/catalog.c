@@ -61,7 +61,8 @@ static int configure(struct catalog *catalog, enum durability durability)
     sqlite3_wal_hook(db, note_log_length, catalog);
     /* Closing then writes nothing: it needs no lock, and a child may close what it inherited. */
     sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    /* Otherwise a statement whose plan could depend on a parameter is compiled anew for each run. */
+    /* Otherwise a statement whose plan could depend on a parameter is compiled anew for each run.
+     */
     sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_QPSG, 1, NULL);
     sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
     sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);

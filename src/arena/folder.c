@@ -1,224 +1,18 @@
 #include "arena/folder.h"
 
-#include "arena/arena.h"
+#include "arena/catalog.h"
 #include "arena/detach.h"
-#include "arena/fork.h"
-#include "arena/heap.h"
+#include "arena/files.h"
 #include "arena/kept_error.h"
+#include "arena/marker.h"
 #include "arena/network.h"
-#include "arena/schema.h"
-#include "arena/trust.h"
-#include "base/clock.h"
 #include "index/index.h"
-#include "offer/mailbox.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/file.h>
 #include <sys/vfs.h>
 #include <unistd.h>
-
-/*
- * The marker names the format, and is read before anything else is touched. It is made first,
- * under its unfinished name, and renamed last: so what a killed maker left is known to be ours.
- */
-#define FILE_MARKER "npyfs-arena"
-#define FILE_UNFINISHED "npyfs-arena.new"
-#define MARKER_PREFIX "format "
-
-static const char *const data_files[] = {FILE_HEAP,      FILE_LEASES,    FILE_CATALOG,
-                                         FILE_LOG,       FILE_LOG_INDEX, FILE_CATALOG "-journal",
-                                         FILE_CHECKSUMS, FILE_RESERVE};
-
-/* Returns 1 or 0. */
-static int has_file(int folder, const char *name)
-{
-    struct stat status;
-    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-        return 1;
-    return errno == ENOENT ? 0 : error_from_errno("cannot examine its file %s", name);
-}
-
-static int open_file(int folder, const char *name, int flags, int *out_fd)
-{
-    struct stat status, folder_status;
-    *out_fd = openat(folder, name, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
-    if (*out_fd < 0 && errno == ENOENT)
-        return error_set(EIO, "the arena is damaged: its file %s is missing", name);
-    if (*out_fd < 0 || fstat(*out_fd, &status) < 0 || fstat(folder, &folder_status) < 0)
-        return error_from_errno("cannot open its file %s", name);
-    if (!S_ISREG(status.st_mode))
-        return error_set(EIO, "the arena is damaged: %s is not a regular file", name);
-    int rc = trust_entry(name, &status, &folder_status);
-    return rc < 0 ? rc : 0;
-}
-
-static void close_file(int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-}
-
-static int remove_data_files(int folder)
-{
-    for (size_t i = 0; i < COUNT_OF(data_files); i++)
-        if (unlinkat(folder, data_files[i], 0) < 0 && errno != ENOENT)
-            return error_from_errno("cannot remove its file %s", data_files[i]);
-    return 0;
-}
-
-static int require_empty(int folder)
-{
-    int fd = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-    int rc = listing ? 0 : error_from_errno("cannot list it");
-    if (!listing) {
-        close_file(&fd);
-        return rc;
-    }
-    for (const struct dirent *entry; rc == 0 && (entry = readdir(listing));) {
-        const char *name = entry->d_name;
-        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && strcmp(name, "lost+found") != 0)
-            rc = error_set(ENOTEMPTY,
-                           "found a folder with other files in it, expected an arena or an empty "
-                           "folder");
-    }
-    closedir(listing);
-    return rc;
-}
-
-/* Makes a private file. Unless `text` is NULL it holds that, and is synced. */
-static int make_file(int folder, const char *name, const char *text)
-{
-    int fd;
-    int rc = open_file(folder, name, O_RDWR | O_CREAT | (text ? O_TRUNC : O_EXCL), &fd);
-    if (rc == 0 && text)
-        rc = file_write(fd, text, strlen(text));
-    if (rc == 0 && text && fsync(fd) < 0)
-        rc = error_from_errno("cannot sync its file %s", name);
-    close_file(&fd);
-    return rc;
-}
-
-/* Also gives the default capacity. */
-static int make_heap(int folder, uint64_t *out_capacity)
-{
-    struct heap heap = {0};
-    uint64_t available, total = 0;
-    int rc = open_file(folder, FILE_HEAP, O_RDWR | O_CREAT | O_EXCL, &heap.fd);
-    if (rc == 0)
-        rc = heap_room(&heap, &available, &total);
-    if (rc == 0)
-        rc = heap_grow(&heap, HEAP_RESERVE);
-    if (rc == 0)
-        rc = heap_restore_reserve(&heap);
-    if (rc == 0)
-        rc = heap_sync(&heap);
-    close_file(&heap.fd);
-    *out_capacity = total / 2;
-    return rc;
-}
-
-static int make_catalog(const struct folder *folder, uint64_t capacity)
-{
-    int rc = make_file(folder->fd, FILE_CATALOG, NULL);
-    if (rc < 0)
-        return rc;
-    struct catalog *catalog;
-    fork_exclude();
-    rc = catalog_connect(folder->catalog_path, DURABILITY_FULL, 0, NULL, &catalog);
-    if (rc == 0)
-        rc = schema_create(catalog, capacity);
-    catalog_close(catalog);
-    fork_allow();
-    return rc;
-}
-
-/* Syncs the folder "." or "..". One that this user cannot read has to go without. */
-static int sync_folder(int folder, const char *name)
-{
-    int fd = openat(folder, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool failed = fd < 0 ? errno != EACCES : fsync(fd) < 0;
-    int rc = failed ? error_from_errno("cannot sync the folder") : 0;
-    close_file(&fd);
-    return rc;
-}
-
-static int make_arena_locked(const struct folder *folder)
-{
-    int rc = has_file(folder->fd, FILE_MARKER);
-    if (rc != 0)
-        return rc; /* another process was first */
-    rc = has_file(folder->fd, FILE_UNFINISHED);
-    if (rc >= 0)
-        rc = rc ? remove_data_files(folder->fd) : require_empty(folder->fd);
-
-    char marker[32];
-    uint64_t capacity;
-    snprintf(marker, sizeof marker, MARKER_PREFIX "%d\n", ARENA_FORMAT);
-    if (rc == 0)
-        rc = make_file(folder->fd, FILE_UNFINISHED, marker);
-    if (rc == 0)
-        rc = make_heap(folder->fd, &capacity);
-    if (rc == 0)
-        rc = make_file(folder->fd, FILE_LEASES, NULL);
-    if (rc == 0)
-        rc = make_file(folder->fd, FILE_CHECKSUMS, NULL);
-    if (rc == 0)
-        rc = make_catalog(folder, capacity);
-    if (rc == 0)
-        rc = sync_folder(folder->fd, ".");
-    if (rc == 0 && renameat(folder->fd, FILE_UNFINISHED, folder->fd, FILE_MARKER) < 0)
-        rc = error_from_errno("cannot finish the arena");
-    if (rc == 0)
-        rc = sync_folder(folder->fd, ".");
-    return rc < 0 ? rc : sync_folder(folder->fd, "..");
-}
-
-static int make_arena(const struct folder *folder, int timeout_ms)
-{
-    int64_t deadline = clock_now(CLOCK_MONOTONIC) + timeout_ms * NS_PER_MS;
-    while (flock(folder->fd, LOCK_EX | LOCK_NB) < 0) {
-        if (errno != EWOULDBLOCK)
-            return error_from_errno("cannot lock it");
-        if (clock_now(CLOCK_MONOTONIC) >= deadline)
-            return error_set(ETIMEDOUT, "timed out: the process that is making this arena may be "
-                                        "stopped; resume or end it");
-        nanosleep(&(struct timespec){.tv_nsec = NS_PER_MS}, NULL);
-    }
-    int rc = make_arena_locked(folder);
-    flock(folder->fd, LOCK_UN);
-    return rc;
-}
-
-static int check_format(int folder)
-{
-    char text[32] = "";
-    int fd;
-    int rc = open_file(folder, FILE_MARKER, O_RDONLY, &fd);
-    if (rc == 0 && read(fd, text, sizeof text - 1) < 0)
-        rc = error_from_errno("cannot read its file " FILE_MARKER);
-    close_file(&fd);
-    if (rc < 0)
-        return rc;
-
-    char *end = text;
-    long format = 0;
-    if (strncmp(text, MARKER_PREFIX, strlen(MARKER_PREFIX)) == 0)
-        format = strtol(text + strlen(MARKER_PREFIX), &end, 10);
-    if (format < 1 || *end != '\n')
-        return error_set(EIO, "the arena is damaged: " FILE_MARKER " names no format");
-    if (format > ARENA_FORMAT)
-        return error_set(EPROTONOSUPPORT,
-                         "found an arena of format %ld, expected at most %d; use a newer npyfs",
-                         format, ARENA_FORMAT);
-    return 0;
-}
 
 static bool may_write(int folder, const char *name)
 {
@@ -255,15 +49,15 @@ static int examine_files(struct folder *folder)
 static int open_files(struct folder *folder, enum folder_access access, int timeout_ms)
 {
     folder->detached = access == FOLDER_READ ? !may_write_all(folder->fd) : access != FOLDER_WRITE;
-    int rc = open_file(folder->fd, FILE_HEAP, folder->detached ? O_RDONLY : O_RDWR, &folder->heap);
+    int rc = files_open(folder->fd, FILE_HEAP, folder->detached ? O_RDONLY : O_RDWR, &folder->heap);
     if (rc == 0)
         rc = folder->detached ? detach_folder(folder, timeout_ms)
-                              : open_file(folder->fd, FILE_LEASES, O_RDWR, &folder->leases);
+                              : files_open(folder->fd, FILE_LEASES, O_RDWR, &folder->leases);
     if (rc == -EACCES || rc == -EROFS)
         return folder->detached ? rc
                                 : error_prefix(rc, "it opens only read-only here, as with -o ro");
     if (rc == 0)
-        rc = open_file(folder->fd, FILE_CATALOG, O_PATH, &folder->catalog);
+        rc = files_open(folder->fd, FILE_CATALOG, O_PATH, &folder->catalog);
     return rc < 0 ? rc : examine_files(folder);
 }
 
@@ -285,33 +79,13 @@ static int examine_filesystem(struct folder *folder, const char *path, const npy
     return 0;
 }
 
-static int find_or_make(struct folder *folder, bool create, int timeout_ms)
-{
-    int rc = has_file(folder->fd, FILE_MARKER);
-    if (rc == 0)
-        rc = create ? make_arena(folder, timeout_ms)
-                    : error_set(ENOENT, "found a folder with no arena in it");
-    return rc < 0 ? rc : check_format(folder->fd);
-}
-
-/* Returns as trust_resolve(). */
-static int open_trusted(const char *path, bool make, char resolved[PATH_MAX], int *out_fd)
-{
-    *out_fd = -1;
-    int rc = trust_resolve(path, make, resolved);
-    if (rc < 0)
-        return rc;
-    *out_fd = open(resolved, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    return *out_fd < 0 ? error_from_errno("cannot open the arena %s", path) : rc;
-}
-
 int folder_open(struct folder *folder, const char *path, const npyfs_options *options,
                 enum folder_access access, int timeout_ms)
 {
     *folder = (struct folder){.fd = -1, .heap = -1, .leases = -1, .catalog = -1, .true_leases = -1};
     char resolved[PATH_MAX];
     bool create = options->flags & NPYFS_OPEN_CREATE;
-    int rc = open_trusted(path, create, resolved, &folder->fd);
+    int rc = files_open_folder(path, create, resolved, &folder->fd);
     if (rc < 0)
         return rc;
     snprintf(folder->catalog_path, sizeof folder->catalog_path, "%s/" FILE_CATALOG, resolved);
@@ -320,9 +94,9 @@ int folder_open(struct folder *folder, const char *path, const npyfs_options *op
     bool foreign = rc > 0;
     rc = examine_filesystem(folder, path, options);
     if (rc == 0)
-        rc = find_or_make(folder, create && !foreign, timeout_ms);
+        rc = marker_find_or_make(folder, create && !foreign, timeout_ms);
     if (access == FOLDER_DAMAGED && (rc == -EIO || rc == -ENOENT) &&
-        has_file(folder->fd, FILE_HEAP) > 0)
+        files_have(folder->fd, FILE_HEAP) > 0)
         rc = 0;
     if (rc == 0)
         rc = open_files(folder, access, timeout_ms);
@@ -333,11 +107,11 @@ int folder_open(struct folder *folder, const char *path, const npyfs_options *op
 
 void folder_close(struct folder *folder)
 {
-    close_file(&folder->true_leases);
-    close_file(&folder->catalog);
-    close_file(&folder->leases);
-    close_file(&folder->heap);
-    close_file(&folder->fd);
+    files_close(&folder->true_leases);
+    files_close(&folder->catalog);
+    files_close(&folder->leases);
+    files_close(&folder->heap);
+    files_close(&folder->fd);
 }
 
 bool folder_same(const struct folder *a, const struct folder *b)
@@ -368,9 +142,9 @@ int folder_require_writable(const struct folder *folder)
 int folder_open_for_reading(const struct folder *folder, const char *name, int *out_fd)
 {
     *out_fd = -1;
-    int rc = has_file(folder->fd, name);
-    if (rc > 0 && (rc = open_file(folder->fd, name, O_RDONLY, out_fd)) < 0)
-        close_file(out_fd);
+    int rc = files_have(folder->fd, name);
+    if (rc > 0 && (rc = files_open(folder->fd, name, O_RDONLY, out_fd)) < 0)
+        files_close(out_fd);
     return rc;
 }
 
@@ -386,12 +160,12 @@ int folder_open_extra(const struct folder *folder, const char *name, bool make)
 {
     struct kept_error kept = error_keep();
     int fd = -1;
-    if (make && open_file(folder->fd, name, O_RDWR | O_CREAT | O_EXCL, &fd) == 0) {
+    if (make && files_open(folder->fd, name, O_RDWR | O_CREAT | O_EXCL, &fd) == 0) {
         share_like_heap(folder, fd);
     } else {
-        close_file(&fd);
-        if (open_file(folder->fd, name, folder->detached ? O_RDONLY : O_RDWR, &fd) < 0)
-            close_file(&fd);
+        files_close(&fd);
+        if (files_open(folder->fd, name, folder->detached ? O_RDONLY : O_RDWR, &fd) < 0)
+            files_close(&fd);
     }
     error_restore(&kept);
     return fd;
@@ -401,41 +175,4 @@ int folder_scratch(const struct folder *folder)
 {
     int fd = openat(folder->fd, ".", O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, 0600);
     return fd < 0 ? error_from_errno("cannot make a file in the arena's folder") : fd;
-}
-
-bool arena_probe(const char *path)
-{
-    int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    bool found =
-        folder >= 0 && (has_file(folder, FILE_MARKER) > 0 || has_file(folder, FILE_UNFINISHED) > 0);
-    close_file(&folder);
-    return found;
-}
-
-static int remove_arena(int folder, const char *resolved)
-{
-    if (renameat(folder, FILE_MARKER, folder, FILE_UNFINISHED) < 0 && errno != ENOENT)
-        return error_from_errno("cannot rename its file " FILE_MARKER);
-    int rc = has_file(folder, FILE_UNFINISHED);
-    if (rc > 0) {
-        mailbox_remove_all(folder);
-        rc = remove_data_files(folder);
-    }
-    if (rc == 0 && unlinkat(folder, FILE_UNFINISHED, 0) < 0 && errno != ENOENT)
-        rc = error_from_errno("cannot remove its file " FILE_UNFINISHED);
-    if (rc == 0 && rmdir(resolved) < 0)
-        rc = error_from_errno("cannot remove the folder");
-    return rc;
-}
-
-int arena_delete(const char *path)
-{
-    char resolved[PATH_MAX];
-    int folder;
-    int rc = open_trusted(path, false, resolved, &folder);
-    if (rc < 0)
-        return rc;
-    rc = remove_arena(folder, resolved);
-    close_file(&folder);
-    return rc < 0 ? error_prefix(rc, "%s", path) : 0;
 }

@@ -1,4 +1,4 @@
-/* An arena's folder: making it, recognising it and opening its files. */
+/* An arena's folder: opening its files, in one of several ways. */
 #ifndef ARENA_FOLDER_H
 #define ARENA_FOLDER_H
 

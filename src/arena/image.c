@@ -10,8 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* SQLite allocates no more than this at once. It is twice the catalog of a full arena. */
-#define MAX_SIZE (2 * GIB - MIB)
+/* This is about twice the catalog of an arena that has all the objects that it may. */
+#define MAX_SIZE (2 * GIB)
 /* Each try takes some 20 ms, and damage to so many pages is no matter of single bits. */
 #define MAX_REPAIR_TRIES 16
 
@@ -34,13 +34,21 @@ int image_copy(struct catalog *catalog, struct image *out_image)
     pages->lenient = false;
     catalog->unfit |= pages->damaged_count > 0; /* Its cache has the zeros too. */
 
-    *out_image = (struct image){bytes, (uint64_t)size, pages->damaged_count};
-    if (bytes && size >= CATALOG_PAGE && !failure) {
+    int rc = failure == ENOMEM ? error_no_memory() : 0;
+    if (rc == 0 && (failure || !bytes || size < CATALOG_PAGE))
+        rc = error_set(EIO, "cannot read the catalog");
+    /* SQLite's allocator has a mutex, which a fork avoids only while a connection is held. */
+    *out_image = (struct image){0};
+    if (rc == 0 && !(out_image->bytes = malloc((size_t)size)))
+        rc = error_no_memory();
+    if (rc == 0) {
+        memcpy(out_image->bytes, bytes, (size_t)size);
+        out_image->size = (uint64_t)size;
+        out_image->damaged_pages = pages->damaged_count;
         mark_without_log(out_image);
-        return 0;
     }
-    image_free(out_image);
-    return failure == ENOMEM ? error_no_memory() : error_set(EIO, "cannot read the catalog");
+    sqlite3_free(bytes);
+    return rc;
 }
 
 /* Gives at least `least` bytes, with zeros behind the file's own. A missing file is empty. */
@@ -54,9 +62,9 @@ static int read_file(const struct folder *folder, const char *name, uint64_t lea
         rc = error_from_errno("cannot examine its file %s", name);
     out->size = max_u64((uint64_t)status.st_size, least);
     if (rc == 0 && out->size > MAX_SIZE)
-        rc = error_set(EFBIG, "found %" PRIu64 " bytes in its file %s, expected under 2 GiB",
+        rc = error_set(EFBIG, "found %" PRIu64 " bytes in its file %s, expected at most 2 GiB",
                        out->size, name);
-    if (rc == 0 && !(out->bytes = sqlite3_malloc64(out->size + 1)))
+    if (rc == 0 && !(out->bytes = malloc(out->size + 1)))
         rc = error_no_memory();
     if (rc == 0) {
         memset(out->bytes + status.st_size, 0, out->size - (uint64_t)status.st_size);
@@ -123,6 +131,6 @@ int image_load(struct seal *seal, unsigned flags, struct image *out_image,
 
 void image_free(struct image *image)
 {
-    sqlite3_free(image->bytes);
+    free(image->bytes);
     *image = (struct image){0};
 }

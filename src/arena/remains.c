@@ -40,9 +40,10 @@ static int find_doubtful(struct remains *remains)
     int rc = connections_read(&remains->arena->pool, &catalog);
     if (rc < 0)
         return rc;
-    remains_report(remains, false,
-                   "the catalog has no checksums, as when npyfs 1.0 wrote to it last, so damage "
-                   "that leaves it consistent cannot be found");
+    remains_report(
+        remains, false,
+        "the catalog has no checksums, as when the first release wrote to it last, so damage "
+        "that leaves it consistent cannot be found");
     for (size_t i = 0; rc == 0 && i < COUNT_OF(doubts); i++) {
         sqlite3_stmt *rows;
         uint64_t object;

@@ -1,7 +1,9 @@
 /* Opening, closing and deleting arenas; tensors in and out; what the check finds. */
+#include "arena/network.h"
 #include "arena_kit.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -184,6 +186,15 @@ START_TEST(a_deleted_arena_can_be_read_but_not_changed)
 }
 END_TEST
 
+START_TEST(filesystems_that_hosts_share_are_known_by_their_numbers)
+{
+    ck_assert_str_eq(network_filesystem(NFS_SUPER_MAGIC), "NFS");
+    ck_assert_str_eq(network_filesystem(SMB_SUPER_MAGIC), "SMB");
+    ck_assert_str_eq(network_filesystem(AFS_SUPER_MAGIC), "AFS");
+    ck_assert(!network_filesystem(TMPFS_MAGIC) && !network_filesystem(EXT4_SUPER_MAGIC));
+}
+END_TEST
+
 START_TEST(the_first_binding_stays)
 {
     npyfs_arena *arena = kit_open(0, 0);
@@ -277,6 +288,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, what_a_killed_maker_left_is_made_again);
     tcase_add_test(tests, processes_may_make_one_arena_at_once);
     tcase_add_test(tests, a_deleted_arena_can_be_read_but_not_changed);
+    tcase_add_test(tests, filesystems_that_hosts_share_are_known_by_their_numbers);
     tcase_add_test(tests, the_first_binding_stays);
     tcase_add_test(tests, scratch_files_have_no_name);
     tcase_add_loop_test(tests, the_check_says_what_is_wrong_where, 0, COUNT_OF(damages));
