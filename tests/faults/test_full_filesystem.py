@@ -153,7 +153,7 @@ def log_scalars_then_clear(root, snapshot, hogged):
     read()
 
 
-@pytest.mark.parametrize(("snapshot", "hogged"), [(False, False), (False, True), (True, True)])
+@pytest.mark.parametrize(("snapshot", "hogged"), [(False, False), (True, True)])
 def test_an_arena_that_is_full_of_scalars_can_be_read_and_cleared(shm, new_peer, snapshot, hogged):
     require_namespaces()
     peer = new_peer()

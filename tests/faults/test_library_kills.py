@@ -103,7 +103,7 @@ def test_kills_lose_nothing_and_leak_nothing(cli, shm):
     rng = random.Random(1)
     path = shm / "arena"
     make_arena(path)
-    for _ in range((1000 if SOAK else 100) // len(JOBS)):
+    for _ in range((10_000 if SOAK else 100) // len(JOBS)):
         with all_at_work(path) as (peers, _):
             # Those that are left carry on from whatever each death leaves.
             for peer in rng.sample(peers, len(peers)):
