@@ -5,11 +5,11 @@ import contextlib
 from pairs import paired, scratch, seconds
 
 
-def run_vs_none(folder, rounds=7, steps=8, vocabulary=50257):
+def run_vs_none(folder, rounds=21, steps=3, vocabulary=50257):
     """Steps of a small GPT-2 with all that npyfs run turns on | the same steps without
 
-    The model has four layers of width 128, and a batch is 8 by 64. It takes both sides in turn,
-    step by step, and for the plain side torch gets its own functions back.
+    The model has four layers of width 128, and a batch is 8 by 64. It takes both sides in turn, and
+    for the plain side torch gets its own functions back. The step after a change is not timed.
     """
     import torch
     import transformers
@@ -29,9 +29,13 @@ def run_vs_none(folder, rounds=7, steps=8, vocabulary=50257):
         model(tokens, labels=tokens).loss.backward()
         optimizer.step()
 
+    def timed():
+        step()
+        return sum(seconds(step) for _ in range(steps))
+
     def plain():
         _taps.unlisten(job)
-        taken = seconds(step)
+        taken = timed()
         _taps.listen(job)
         return taken
 
@@ -39,13 +43,12 @@ def run_vs_none(folder, rounds=7, steps=8, vocabulary=50257):
         job = watch_everything(str(path / "arena"), model, optimizer, "snapshot")
         cleanup.callback(job.stop)
         step()
-        totals = [paired(lambda: seconds(step), plain, steps) for _ in range(rounds)]
-    return [tuple(map(sum, zip(*pairs))) for pairs in totals]
+        return paired(timed, plain, rounds)
 
 
 def run_vs_none_short(folder):
     """The same with a vocabulary of 1,000, and so far shorter steps | the same without"""
-    return run_vs_none(folder, steps=50, vocabulary=1000)
+    return run_vs_none(folder, rounds=61, steps=8, vocabulary=1000)
 
 
 #: Each benchmark, and the most that its ratio should be.
