@@ -20,7 +20,7 @@ int mark_set(struct vfs *vfs, pid_t thread, struct node *asked, int flags)
     mark->asked = node_retain(asked);
     LIST_INSERT_HEAD(&vfs->marks, mark, link);
     vfs_unlock(vfs);
-    return -ESTALE;
+    return 0;
 }
 
 bool mark_note_lookup(struct vfs *vfs, pid_t thread, const struct node *parent, const char *leaf,

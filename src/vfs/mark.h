@@ -29,7 +29,7 @@ struct mark {
     struct handle *parked; /* may be NULL */
 };
 
-/* Returns -ESTALE, unless there is no memory. */
+/* Fails only without memory. */
 int mark_set(struct vfs *vfs, pid_t thread, struct node *asked, int flags);
 
 /* Notes a lookup. Returns whether the thread is marked, and if so with which flags. */

@@ -59,7 +59,7 @@ static int start_reading(struct handle *handle, struct content *content)
 static int node_for_reading_locked(struct vfs *vfs, const struct request *request,
                                    const struct content *current, struct node **out_node)
 {
-    if (!request_fits_blank_locked(request, current))
+    if (!request->blank || !request_fits_blank_locked(request, current))
         return node_obtain(vfs, request->parent, request->leaf, NODE_VERSION, request->parent->view,
                            &current->entry, out_node);
     *out_node = node_retain(request->blank);
@@ -99,7 +99,7 @@ int open_name(struct vfs *vfs, const struct request *request, struct handle **ou
     if (rc == 0)
         rc = (*out_handle)->writer ? open_for_writing(vfs, request, *out_handle)
                                    : open_for_reading(vfs, request, *out_handle);
-    if (rc < 0) {
+    if (rc != 0) {
         handle_drop(vfs, *out_handle);
         *out_handle = NULL;
     }
@@ -134,7 +134,7 @@ static int open_node(struct vfs *vfs, const struct caller *caller, struct node *
 {
     struct handle *handle;
     int rc = handle_new(caller, flags, &handle);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
 
     struct content *content = NULL;
@@ -153,10 +153,15 @@ static int open_node(struct vfs *vfs, const struct caller *caller, struct node *
         rc = start_reading(handle, content);
     if (rc == 0 && flags & O_TRUNC)
         rc = edit_truncate(vfs, handle, 0);
-    if (rc < 0)
+    if (rc != 0)
         handle_drop(vfs, handle);
-    *out_handle = rc < 0 ? NULL : handle;
+    *out_handle = rc == 0 ? handle : NULL;
     return rc;
+}
+
+static int ask_for_retry(struct vfs *vfs, const struct caller *caller, struct node *node, int flags)
+{
+    return mark_set(vfs, caller->thread, node, flags) < 0 ? -ENOMEM : -ESTALE;
 }
 
 /* An open that nothing has prepared for. It marks the thread if `node` turns out to be wrong. */
@@ -172,15 +177,15 @@ static int open_unprepared(struct vfs *vfs, const struct caller *caller, struct 
     if (nameless && open_node(vfs, caller, node, flags, out_handle) == 0)
         return 0;
     if (flags & O_TRUNC && !blank)
-        return mark_set(vfs, caller->thread, node, flags);
+        return ask_for_retry(vfs, caller, node, flags);
 
     int rc = open_name_of(vfs, caller, node, flags, out_handle);
     if (rc == -ENOENT && !name_cached && open_node(vfs, caller, node, flags, out_handle) == 0)
         return 0;
-    if (rc < 0 || (*out_handle)->node == node)
+    if (rc != 0 || (*out_handle)->node == node)
         return rc;
     handle_abandon(vfs, *out_handle);
-    return mark_set(vfs, caller->thread, node, flags);
+    return ask_for_retry(vfs, caller, node, flags);
 }
 
 static int open_asked(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
@@ -247,7 +252,7 @@ int vfs_open(struct vfs *vfs, const struct caller *caller, struct node *node, in
     int rc = open_asked(vfs, caller, node, flags, &handle);
     if (rc == 0 && (rc = feeder_attach(vfs, handle)) < 0)
         handle_abandon(vfs, handle);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     if (node->kind == NODE_ERRORS)
         handle->cursor = journal_start(vfs->config.journal);
@@ -276,7 +281,7 @@ int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent
         rc = open_name(vfs, &request, &handle);
     if (rc == 0 && (rc = feeder_attach(vfs, handle)) < 0)
         handle_abandon(vfs, handle);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
 
     vfs_lock(vfs);
