@@ -32,12 +32,11 @@ static int count_totals(npyfs_arena *arena, struct totals *out_totals)
     return rc;
 }
 
-static int arena_usage(npyfs_provider *provider, struct usage *out_usage)
+static int arena_usage_as_is(npyfs_provider *provider, struct usage *out_usage)
 {
     npyfs_arena *arena = view_of(provider)->arena;
     struct totals totals;
     uint64_t room, total;
-    arena_tidy_gently(arena, TIDY_ALL);
     int rc = count_totals(arena, &totals);
     if (rc < 0 || (rc = heap_room(&arena->heap, &room, &total)) < 0)
         return rc;
@@ -47,6 +46,12 @@ static int arena_usage(npyfs_provider *provider, struct usage *out_usage)
                                 .available = min_u64(spare, room + totals.warm),
                                 .files = totals.files};
     return 0;
+}
+
+static int arena_usage(npyfs_provider *provider, struct usage *out_usage)
+{
+    arena_tidy_gently(view_of(provider)->arena, TIDY_ALL);
+    return arena_usage_as_is(provider, out_usage);
 }
 
 static int arena_notify(npyfs_provider *provider, npyfs_event event)
@@ -106,8 +111,9 @@ static void destroy_arena(npyfs_provider *provider)
 #define READING_OPS                                                                                \
     .stat = arena_stat, .open = arena_open_file, .list = arena_list, .describe = arena_describe,   \
     .freeze = arena_freeze, .metadata = arena_metadata, .usage = arena_usage,                      \
-    .check = arena_check, .notify = arena_notify, .snapshot_open = arena_snapshot_open,            \
-    .snapshot_list = arena_snapshot_list, .destroy = destroy_arena
+    .usage_as_is = arena_usage_as_is, .check = arena_check, .notify = arena_notify,                \
+    .snapshot_open = arena_snapshot_open, .snapshot_list = arena_snapshot_list,                    \
+    .destroy = destroy_arena
 
 static const struct provider_ops read_only_ops = {READING_OPS, .writable = refuse_change};
 
