@@ -13,6 +13,7 @@
 /* Has zlib tell the two kinds of header apart. */
 #define EITHER_HEADER (32 + MAX_WBITS)
 #define GZIP_TRAILER_SIZE 8
+#define PIECE_SIZE (16 * KIB)
 
 /* Up to this size a file is inflated when it is opened, rather than trust its trailer. */
 #define SMALL_FILE (4 * MIB)
@@ -57,13 +58,14 @@ static bool probe(const uint8_t *head, size_t size)
            format_npy.probe(opening.bytes, opening.size);
 }
 
-static int inflate_all(const struct input *input, z_stream *stream, struct extent *extent)
+static int inflate_all(const struct input *input, z_stream *stream, uint8_t in[PIECE_SIZE],
+                       struct extent *extent)
 {
-    uint8_t in[16 * KIB], out[32 * KIB];
+    uint8_t out[2 * PIECE_SIZE];
     for (int status = Z_OK; status != Z_STREAM_END;) {
         if (stream->avail_in == 0) {
             stream->next_in = in;
-            stream->avail_in = (uInt)min_u64(input->size - stream->total_in, sizeof in);
+            stream->avail_in = (uInt)min_u64(input->size - stream->total_in, PIECE_SIZE);
             int rc = input_read(input, stream->total_in, in, stream->avail_in);
             if (rc < 0)
                 return rc;
@@ -92,10 +94,11 @@ static int inflate_all(const struct input *input, z_stream *stream, struct exten
 /* Finds the size and the CRC by inflating everything. */
 static int measure(const struct input *input, struct extent *extent)
 {
+    uint8_t in[PIECE_SIZE];
     z_stream stream = {0};
     if (inflateInit2(&stream, EITHER_HEADER) != Z_OK)
         return error_no_memory();
-    int rc = inflate_all(input, &stream, extent);
+    int rc = inflate_all(input, &stream, in, extent);
     inflateEnd(&stream);
     return rc;
 }

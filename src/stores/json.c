@@ -65,7 +65,7 @@ static size_t token_size(const char *text, size_t size)
         return min_u64(at + 1, size);
     }
     while ((isalnum((unsigned char)text[0]) || text[0] == '-') && at < size &&
-           (isalnum((unsigned char)text[at]) || memchr("+-.", text[at], 3)))
+           (isalnum((unsigned char)text[at]) || (text[at] && strchr("+-.", text[at]))))
         at++;
     return at;
 }

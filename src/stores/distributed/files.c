@@ -107,8 +107,9 @@ static int note_dense(void *context, const struct index_item *item)
     struct data_files *files = scan->files;
     struct dense *dense = NULL;
     int rc = spell_key(files, scan->part, item->name, item->name_size);
-    if (rc == 0)
-        rc = map_add(&files->dense, files->key.data, files->key.size, sizeof *dense, &dense);
+    if (rc < 0)
+        return rc;
+    rc = map_add(&files->dense, files->key.data, files->key.size, sizeof *dense, &dense);
     if (rc > 0)
         *dense = (struct dense){item->layout->dtype, item->offset, item->layout->bytes};
     return rc < 0 ? rc : 0;

@@ -93,7 +93,8 @@ static int parse_view(const json_t *meta, struct view *view)
     if (json_integer_value(json_object_get(meta, "layout")) != LAYOUT_STRIDED)
         return error_set(ENOTSUP, "found a tensor whose layout is not strided");
 
-    const json_t *sizes = json_object_get(meta, "sizes"), *strides = json_object_get(meta, "strides");
+    const json_t *sizes = json_object_get(meta, "sizes"),
+                 *strides = json_object_get(meta, "strides");
     uint64_t item_size = dtype_of(view->id)->block_bytes;
     int64_t offset = 0;
     view->rank = json_array_size(sizes);
@@ -211,9 +212,8 @@ static int load_member(struct exported *self, const struct zip_entry *entry)
     if (role->constants)
         text_add_string(&self->name, self->name.size > 0 ? "/constants" : "constants");
     struct extent extent;
-    int rc = self->name.failed ? text_status(&self->name)
-                               : zip_locate(self->archive.zip, entry, &extent);
-    if (rc < 0)
+    int rc = text_status(&self->name);
+    if (rc < 0 || (rc = zip_locate(self->archive.zip, entry, &extent)) < 0)
         return rc;
     return role->folder ? load_table(self, &extent) : load_nested(self, &extent, self->name.data);
 }

@@ -4,6 +4,7 @@
 #include "stores/damage.h"
 #include "stores/format.h"
 #include "stores/map.h"
+#include "stores/torch/series.h"
 #include "stores/torch/walk.h"
 
 #include <inttypes.h>
@@ -161,7 +162,7 @@ static int load(struct index *index, struct input *input)
     struct pickle_reader reader;
     member_init(&file, input, &(struct extent){.size = input->size});
     pickle_reader_init(&reader, &file);
-    int rc = walk_series(index, &reader, load_next, &reader);
+    int rc = series_load(index, &reader, load_next, &reader);
     pickle_reader_deinit(&reader);
     member_deinit(&file);
     return rc;

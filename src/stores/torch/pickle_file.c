@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "stores/format.h"
 #include "stores/torch/legacy.h"
+#include "stores/torch/series.h"
 #include "stores/torch/walk.h"
 
 static int locate_nothing(struct storage_set *storages, struct value key, struct extent *out_extent)
@@ -74,7 +75,7 @@ int pickle_file_load(struct index *index, struct input *input, const struct exte
 {
     struct pickle_file file;
     pickle_file_init(&file, input, extent);
-    int rc = walk_series(index, &file.reader, load_next, &file);
+    int rc = series_load(index, &file.reader, load_next, &file);
     if (rc == 0 && file.storages.arrays_met == 0)
         index_note(index, "%s: found a pickle with no array in it", input->path);
     pickle_file_deinit(&file);

@@ -16,14 +16,4 @@
 int walk_pickle(struct index *index, struct storage_set *storages, const struct pickle *pickle,
                 const char *folder);
 
-/* Loads what begins at the reader's place under `folder`, and leaves the reader behind it. */
-typedef int series_fn(struct index *index, void *context, const char *folder);
-
-/*
- * For a file that was saved to again and again: the first object shows in the root, and the others
- * under their numbers from 1. One of those that does not load ends the series with a warning.
- */
-int walk_series(struct index *index, const struct pickle_reader *reader, series_fn *load,
-                void *context);
-
 #endif
