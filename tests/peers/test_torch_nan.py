@@ -414,7 +414,7 @@ def test_bad_gradients_that_no_update_follows(arena, watch, then):
 
 def test_a_model_that_raises_on_a_nan(arena, watch):
     loop = Loop(lambda: nn.Sequential(nn.Linear(3, 1), Trap(), nn.Identity()))
-    loop.model[2].forward = lambda x: torch.distributions.Normal(x, 1).rsample()
+    loop.model[2].forward = lambda x: torch.distributions.Normal(x, 1, validate_args=True).rsample()
     with pytest.raises(ValueError, match="loc"), watch(loop):
         loop(2)
         loop.model[1].armed = "forward"
