@@ -136,6 +136,8 @@ struct change {
     const char *name;
     /* Unless 0: -ESTALE if the file at `path` is missing or has another stamp. */
     uint64_t expected_stamp;
+    /* For CHANGE_PUT: the index, as in "[42]", of all that is new, if that is known. */
+    const char *index;
     /*
      * Borrowed. A draft from the provider's allocate() is adopted with no copy, once: after the
      * commit it is readable but loses NPYFS_TENSOR_WRITABLE. Any other tensor is copied, before
