@@ -19,11 +19,12 @@ ROUNDS = 1700 if SOAK else 30
 
 def make(state, path):
     """A job that closed its arena, or one that was killed before or after its log was folded."""
-    arena, expected = fill(path.with_name("live"), 12 if state == "killed early" else 60)
+    arena, expected = fill(path.with_name("live"), 90 if state == "killed late" else 12)
     if state == "closed":
         arena.close()
     shutil.copytree(arena.path, path)
     arena.close()
+    assert (b"layer1.npy" in (path / "catalog").read_bytes()) == (state != "killed early")
     return expected
 
 
