@@ -90,9 +90,12 @@ bool cursor_next_line(struct cursor *cursor)
         const char *at = cursor->at, *end = cursor->end;
         while (at < end && is_blank(*at))
             at++;
-        if (at < end && !is_line_end(*at) && !is_comment(at, end) &&
-            (*at != '`' || !starts_with(at, end, "```")))
+        if (at == end || is_line_end(*at)) {
+            if (cursor->separator == '\t' && memchr(cursor->at, '\t', (size_t)(at - cursor->at)))
+                return true;
+        } else if (!is_comment(at, end) && (*at != '`' || !starts_with(at, end, "```"))) {
             return true;
+        }
     }
     return false;
 }

@@ -36,7 +36,10 @@ struct cell_value {
  */
 int cursor_init(struct cursor *cursor, const char *bytes, size_t size, struct text *storage);
 
-/* Goes to the next line that is not empty, a comment or a Markdown fence. False at the end. */
+/*
+ * Goes to the next line that is not empty, a comment or a Markdown fence. False at the end. Where
+ * tabs split cells, a line of tabs is not empty.
+ */
 bool cursor_next_line(struct cursor *cursor);
 
 /* False at the end of the line, or where a comment ends it. */

@@ -159,15 +159,42 @@ static int refuse_words(struct cursor last)
         EINVAL, "line %" PRIu64 ", column 1: found only words so far, expected numbers", last.line);
 }
 
+/* A spreadsheet pads a title to the table's width, and often has a row of padding below it. */
+static bool is_header(struct cursor above, const struct survey *survey)
+{
+    above.separator = survey->body.separator;
+    return survey->columns == 1 || study_line(above, above.separator).others > 1;
+}
+
+/* Empty cells just above the numbers are rows too if they are as wide: pandas writes NaN so. */
+static void take_in_gap(struct cursor gap, struct survey *survey)
+{
+    gap.separator = survey->body.separator;
+    for (struct cursor line = gap; line.line < survey->body.line; cursor_next_line(&line)) {
+        struct line_facts facts = study_line(line, line.separator);
+        if (facts.cells != survey->columns || facts.others > 0)
+            return;
+    }
+    survey->body = gap;
+}
+
 static int find_body(struct cursor line, struct survey *survey)
 {
     /* Where several rows have a mistake, the first of them is the one to name. */
     struct cursor above = {0}, first_row = {0};
+    /* The first of the lines below `above`, whose cells are all empty. */
+    struct cursor gap = {0};
     char separator = 0;
-    while (cursor_next_line(&line) && !(separator = separator_of_numbers(line))) {
+    /* The separator is not known yet, so a line of tabs may turn out to be a row. */
+    for (line.separator = '\t';
+         cursor_next_line(&line) && !(separator = separator_of_numbers(line));
+         line.separator = '\t') {
         line.separator = guess_separator(line);
-        if (survey_line_is_bare(line))
+        if (study_line(line, line.separator).others == 0) {
+            gap = gap.line > 0 ? gap : line;
             continue;
+        }
+        gap.line = 0;
         above = line;
         if (!starts_like_row(line))
             first_row.line = 0;
@@ -180,6 +207,8 @@ static int find_body(struct cursor line, struct survey *survey)
         survey->body = line;
         survey->columns = study_line(line, separator).cells;
         rc = above.line > 0 ? judge_line_above(above, survey) : 0;
+        if (gap.line > 0 && (above.line == 0 || is_header(above, survey)))
+            take_in_gap(gap, survey);
     } else {
         rc = refuse_words(above);
     }
