@@ -7,11 +7,13 @@
 #include "cli/progress.h"
 #include "cli/renaming.h"
 #include "cli/selection.h"
+#include "compose/dequantize/provider.h"
 #include "export/sink.h"
 #include "provider/name.h"
 #include "tensor/cast.h"
 #include "view/view.h"
 
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -90,6 +92,14 @@ static int choose_format(struct request *request, const struct arguments *argume
     return rc == 0 && strcmp(request->out, "-") == 0 ? print_check_binary() : rc;
 }
 
+/* The floats of four and six bits have no Inf or NaN, so what overflowed would look like a value.
+ */
+static bool is_rounding_target(const struct dtype *dtype)
+{
+    uint8_t code[sizeof(double)];
+    return cast_writes(dtype) && !dtype->big_endian && cast_value(NAN, dtype, code);
+}
+
 static int read_options(struct request *request, const struct arguments *arguments)
 {
     struct export_job *job = &request->job;
@@ -108,8 +118,7 @@ static int read_options(struct request *request, const struct arguments *argumen
         return error_set(EINVAL, "found --shard-size %s, expected a size such as 2G", size);
 
     const char *type = arguments_value(arguments, "dtype");
-    if (type &&
-        (dtype_parse(type, &job->dtype) < 0 || !cast_writes(job->dtype) || job->dtype->big_endian))
+    if (type && (dtype_parse(type, &job->dtype) < 0 || !is_rounding_target(job->dtype)))
         return error_set(EINVAL,
                          "found --dtype %s, expected float16, bfloat16, float32, float64 or a "
                          "float8 type such as float8_e4m3fn",
@@ -191,10 +200,26 @@ static int export(struct request *request, const struct selection *selection)
     return rc;
 }
 
+/* Codes that were rounded like weights would no longer be known for codes, by us or by a loader. */
+static int refuse_codes(npyfs_provider *source)
+{
+    char *example = NULL;
+    int rc = dequantize_find_example(source, &example);
+    if (example)
+        rc = error_set(EINVAL,
+                       "--dtype would round the codes and scales of %s, and not its values; add "
+                       "--dequantize, or name the tensors to round",
+                       example);
+    free(example);
+    return rc;
+}
+
 static int run(struct request *request, const struct arguments *arguments)
 {
     struct selection selection;
     int rc = selection_open(&selection, arguments->operands[0]);
+    if (rc == 0 && request->job.dtype && arguments->count == 2)
+        rc = refuse_codes(selection.source);
     if (rc == 0)
         rc = selection_narrow(&selection, arguments->operands + 2, arguments->count - 2,
                               request->job.format == EXPORT_NPY);
