@@ -1,5 +1,6 @@
 #include "view/feed.h"
 
+#include "provider/name.h"
 #include "tensor/cast.h"
 #include "tensor/convert.h"
 #include "tensor/slice.h"
@@ -7,6 +8,7 @@
 #include "text/read.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* The same shape and order, with another type. */
 static int retype(const struct layout *layout, const struct dtype *dtype, struct layout *out_layout)
@@ -194,9 +196,26 @@ static int feed_part(const struct feed *feed, const void *bytes, size_t size)
     return rc;
 }
 
-int feed_commit(struct feed *feed, const void *bytes, size_t size)
+/* A model's own file, such as merges.txt, hides the view of that name, and so cannot feed. */
+static int check_writable(const struct feed *feed)
 {
     int rc = provider_writable(feed->provider, feed->path);
+    if (rc < 0 || feed->index)
+        return rc;
+    struct text path = {0};
+    struct entry entry = {0};
+    text_add(&path, feed->path, strlen(feed->path) - strlen(NAME_SUFFIX));
+    text_add_format(&path, ".%s", feed->kind->ending);
+    rc = text_status(&path);
+    if (rc == 0 && view_companion.stat(feed->provider, path.data, feed->form, &entry) == 0)
+        rc = error_set(EROFS, "found a write to one of the model's own files, which are read-only");
+    text_deinit(&path);
+    return rc;
+}
+
+int feed_commit(struct feed *feed, const void *bytes, size_t size)
+{
+    int rc = check_writable(feed);
     if (rc < 0)
         return rc;
     if (feed->index)
@@ -220,7 +239,7 @@ int feed_check_lines(const struct feed *feed, const void *bytes, size_t size)
     struct entry entry;
     struct slice slice;
     npyfs_tensor *present = NULL;
-    int rc = provider_writable(feed->provider, feed->path);
+    int rc = check_writable(feed);
     if (rc == 0 && !feed->created &&
         view_load(feed->provider, feed->path, false, &entry, &present) == 0 &&
         slice_init(&slice, feed->index, &present->layout) == 0)
