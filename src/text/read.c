@@ -61,8 +61,8 @@ static int plan_new(struct reading *reading)
     const struct survey *survey = &reading->survey;
     if (survey->inner_bare_line > 0)
         return error_set(EINVAL,
-                         "line %" PRIu64 ", column 1: found only separators, which may be an empty "
-                         "line or a row of NaN; remove the line, or write nan",
+                         "line %" PRIu64 ", column 1: found only separators or quotes, which may "
+                         "be an empty line or a row of NaN; remove the line, or write nan",
                          survey->inner_bare_line);
     bool empty_column = survey->open_ended && header_names_last_column(survey->header);
     reading->columns = survey->columns - (survey->open_ended && !empty_column);

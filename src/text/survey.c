@@ -167,7 +167,7 @@ static bool is_header(struct cursor above, const struct survey *survey)
 }
 
 /* Empty cells just above the numbers are rows too if they are as wide: pandas writes NaN so. */
-static void take_in_gap(struct cursor gap, struct survey *survey)
+static void take_in_gap(struct cursor gap, bool below_words, struct survey *survey)
 {
     gap.separator = survey->body.separator;
     for (struct cursor line = gap; line.line < survey->body.line; cursor_next_line(&line)) {
@@ -176,6 +176,8 @@ static void take_in_gap(struct cursor gap, struct survey *survey)
             return;
     }
     survey->body = gap;
+    /* In a single column those words may be a title as well as a header, and this its padding. */
+    survey->inner_bare_line = below_words ? gap.line : 0;
 }
 
 static int find_body(struct cursor line, struct survey *survey)
@@ -208,7 +210,7 @@ static int find_body(struct cursor line, struct survey *survey)
         survey->columns = study_line(line, separator).cells;
         rc = above.line > 0 ? judge_line_above(above, survey) : 0;
         if (gap.line > 0 && (above.line == 0 || is_header(above, survey)))
-            take_in_gap(gap, survey);
+            take_in_gap(gap, above.line > 0, survey);
     } else {
         rc = refuse_words(above);
     }
@@ -252,7 +254,7 @@ static bool take_row(struct cursor *line, struct survey *survey)
 static int count_rows(struct survey *survey)
 {
     struct cursor line = survey->body;
-    uint64_t first_bare_line = 0;
+    uint64_t first_bare_line = survey->inner_bare_line;
     bool last_has_gap = false;
     size_t part_size = (size_t)(line.end - line.at) / SURVEY_MAX_PARTS + 1;
     do {

@@ -25,7 +25,7 @@ struct survey {
     /* The lines that hold a value, and those that hold only separators. */
     uint64_t rows;
     uint64_t bare_rows;
-    /* The first bare line that has values below it; else 0. */
+    /* The first line with values below it that may be padding or a row of NaN; else 0. */
     uint64_t inner_bare_line;
     /* Whether all cells, other than those of bare rows and an open end, are digits and a sign. */
     bool integers;

@@ -10,10 +10,18 @@ from support.arrays import assert_same
 NAN = float("nan")
 
 
-@pytest.mark.parametrize("header", ["", "loss\n"])
-def test_a_column_keeps_the_empty_cells_that_it_begins_with(tmp_path, header):
-    (tmp_path / "t.csv").write_text(header + '""\n""\n1\n')
+def test_a_column_keeps_the_empty_cells_that_it_begins_with(tmp_path):
+    (tmp_path / "t.csv").write_text('""\n""\n1\n')
     assert_same(npyfs.open(tmp_path / "t.csv")["t"], np.array([NAN, NAN, 1]))
+
+
+def test_an_empty_cell_below_words_needs_a_tensor_to_tell(cli, arena, shm):
+    text = 'loss\n""\n1\n'
+    done = cli("import", shm / "arena", "-", "x", input=text, check=False)
+    assert done.returncode == 1 and "line 2, column 1: found only" in done.stderr
+    arena["x"] = np.zeros(2)
+    cli("import", shm / "arena", "-", "x", input=text)
+    assert_same(arena["x"], np.array([NAN, 1]))
 
 
 @pytest.mark.parametrize(
