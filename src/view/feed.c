@@ -52,7 +52,7 @@ static int conform(npyfs_tensor *values, const struct layout *to, npyfs_tensor *
     return rc;
 }
 
-static int put(const struct feed *feed, npyfs_tensor *tensor, uint64_t expected_stamp)
+static int put(struct feed *feed, npyfs_tensor *tensor, uint64_t expected_stamp)
 {
     struct change change = {.kind = CHANGE_PUT,
                             .flags = CHANGE_PARENTS,
@@ -65,7 +65,10 @@ static int put(const struct feed *feed, npyfs_tensor *tensor, uint64_t expected_
         change.set = SET_MODE | SET_UID | SET_GID;
         change.attributes = *feed->attributes;
     }
-    return provider_commit(feed->provider, &change, 1, NULL);
+    int rc = provider_commit(feed->provider, &change, 1, NULL);
+    if (rc == 0 && feed->stamp != 0)
+        feed->stamp = change.result.stamp;
+    return rc;
 }
 
 static int feed_new(struct feed *feed, const void *bytes, size_t size)
@@ -75,13 +78,13 @@ static int feed_new(struct feed *feed, const void *bytes, size_t size)
     feed->created = true;
     int rc = feed->kind->parse(bytes, size, NULL, feed->form, &values);
     if (rc == 0)
-        rc = put(feed, values, 0);
+        rc = put(feed, values, feed->stamp);
     feed->created = rc == 0 || created_before;
     npyfs_tensor_release(values);
     return rc;
 }
 
-static int feed_whole(const struct feed *feed, const struct layout *present, const void *bytes,
+static int feed_whole(struct feed *feed, const struct layout *present, const void *bytes,
                       size_t size)
 {
     npyfs_tensor *values = NULL, *stored = NULL;
@@ -94,7 +97,7 @@ static int feed_whole(const struct feed *feed, const struct layout *present, con
     if (rc == 0)
         rc = conform(values, &layout, &stored);
     if (rc == 0)
-        rc = put(feed, stored, 0);
+        rc = put(feed, stored, feed->stamp);
     npyfs_tensor_release(stored);
     npyfs_tensor_release(values);
     return rc;
@@ -122,7 +125,7 @@ static int patch_in_place(const struct feed *feed, npyfs_tensor *shared, uint64_
     return rc;
 }
 
-static int patch_copy(const struct feed *feed, npyfs_tensor *present, uint64_t stamp,
+static int patch_copy(struct feed *feed, npyfs_tensor *present, uint64_t stamp,
                       const struct slice *slice, npyfs_tensor *part)
 {
     struct layout items, stored;
@@ -170,7 +173,7 @@ static int parse_part(const struct feed *feed, const struct layout *present, con
 }
 
 /* -ESTALE if someone else replaced the tensor meanwhile. */
-static int try_part(const struct feed *feed, const void *bytes, size_t size)
+static int try_part(struct feed *feed, const void *bytes, size_t size)
 {
     struct entry entry;
     struct slice slice;
@@ -188,7 +191,7 @@ static int try_part(const struct feed *feed, const void *bytes, size_t size)
     return rc;
 }
 
-static int feed_part(const struct feed *feed, const void *bytes, size_t size)
+static int feed_part(struct feed *feed, const void *bytes, size_t size)
 {
     int rc = -ESTALE;
     for (int attempt = 0; rc == -ESTALE && attempt < PROVIDER_MAX_ATTEMPTS; attempt++)

@@ -17,6 +17,8 @@ struct feed {
     const struct attributes *attributes;
     /* Set when the commit makes the tensor. It is then made anew if the same feed commits again. */
     bool created;
+    /* Unless 0, the only version that a feed with no index may replace. Each commit renews it. */
+    uint64_t stamp;
 };
 
 /* A failure changes nothing. -EINVAL says what is wrong with the bytes. */
