@@ -59,6 +59,7 @@ static int put(struct feed *feed, npyfs_tensor *tensor, uint64_t expected_stamp)
                             .path = feed->path,
                             .name = feed->name,
                             .expected_stamp = expected_stamp,
+                            .index = feed->index,
                             .tensors = &tensor,
                             .tensor_count = 1};
     if (feed->created && feed->attributes) {
