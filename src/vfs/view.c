@@ -5,6 +5,7 @@
 #include "provider/name.h"
 #include "vfs/edit.h"
 #include "vfs/lookup.h"
+#include "vfs/view_access.h"
 #include "vfs/view_feeder.h"
 #include "view/view.h"
 
@@ -30,9 +31,19 @@ int view_options_list(struct view_options *options, const char *endings)
     return 0;
 }
 
-/* Describes the view at a site, and opens it too unless `out_view` is NULL. */
-static int find_view(struct vfs *vfs, const struct node *node, const char *leaf,
-                     struct entry *out_entry, struct view **out_view)
+/* The first check spares a job the request. The second covers what was committed meanwhile. */
+static int open_for(const struct site *site, const struct caller *reader, struct entry *out_entry,
+                    struct view **out_view)
+{
+    int rc = view_check_access(site, reader);
+    if (rc == 0)
+        rc = view_open(site->provider, site->path.data, site->view, out_entry, out_view);
+    return rc == 0 ? view_check_access(site, reader) : rc;
+}
+
+/* Describes the view at a site, and opens it too unless `reader` is NULL. */
+static int reach_view(struct vfs *vfs, const struct node *node, const char *leaf,
+                      const struct caller *reader, struct entry *out_entry, struct view **out_view)
 {
     if (vfs->config.views.off)
         return -ENOENT;
@@ -42,17 +53,24 @@ static int find_view(struct vfs *vfs, const struct node *node, const char *leaf,
         bool again = false;
         int rc = site_init(&site, vfs, node, leaf);
         if (rc == 0) {
-            rc = out_view ? view_open(site.provider, site.path.data, site.view, out_entry, &view)
-                          : view_stat(site.provider, site.path.data, site.view, out_entry);
+            rc = reader ? open_for(&site, reader, out_entry, &view)
+                        : view_stat(site.provider, site.path.data, site.view, out_entry);
             again = site_has_moved(vfs, &site, node);
         }
         site_deinit(&site);
-        if (!again && out_view)
+        if (!again && rc == 0 && reader)
             *out_view = view;
+        else
+            view_release(view);
         if (!again)
             return rc;
-        view_release(view);
     }
+}
+
+static int find_view(struct vfs *vfs, const struct node *node, const char *leaf,
+                     struct entry *out_entry)
+{
+    return reach_view(vfs, node, leaf, NULL, out_entry, NULL);
 }
 
 /* A save to the tensor's own name may have been closed and not have committed yet. */
@@ -76,7 +94,7 @@ int views_look_up(struct vfs *vfs, struct node *parent, const char *leaf,
 {
     struct entry entry;
     await_saves(vfs, parent, leaf);
-    int rc = report_failure(vfs, parent, leaf, find_view(vfs, parent, leaf, &entry, NULL));
+    int rc = report_failure(vfs, parent, leaf, find_view(vfs, parent, leaf, &entry));
     if (rc != 0)
         return is_bad_index(rc) ? -ENOENT : rc;
     if (entry.folder)
@@ -87,7 +105,7 @@ int views_look_up(struct vfs *vfs, struct node *parent, const char *leaf,
 bool views_cover(struct vfs *vfs, const struct node *node)
 {
     struct entry entry;
-    return find_view(vfs, node, NULL, &entry, NULL) == 0;
+    return find_view(vfs, node, NULL, &entry) == 0;
 }
 
 int views_check_new(struct vfs *vfs, struct node *parent, const char *leaf)
@@ -97,7 +115,7 @@ int views_check_new(struct vfs *vfs, struct node *parent, const char *leaf)
         return 0;
     struct entry entry;
     /* The lookup before this has reported an index that does not fit. */
-    if (is_bad_index(find_view(vfs, parent, leaf, &entry, NULL)))
+    if (is_bad_index(find_view(vfs, parent, leaf, &entry)))
         return -EINVAL;
     return refuse(vfs, parent, leaf,
                   error_set(ENOENT, "found no tensor %.*s, expected one to write a slice of",
@@ -140,7 +158,7 @@ static void report_notice(struct vfs *vfs, const struct node *node, const char *
 }
 
 /* The first handle of a node decides what it shows. Another comes only through /proc/PID/fd. */
-static int open_version(struct vfs *vfs, struct handle *handle)
+static int open_version(struct vfs *vfs, const struct caller *caller, struct handle *handle)
 {
     struct node *node = handle->node;
     vfs_lock(vfs);
@@ -150,7 +168,7 @@ static int open_version(struct vfs *vfs, struct handle *handle)
         return 0;
 
     struct entry entry;
-    int rc = find_view(vfs, node, NULL, &entry, &handle->view);
+    int rc = reach_view(vfs, node, NULL, caller, &entry, &handle->view);
     vfs_lock(vfs);
     if (rc == 0 && node->readers == 1) {
         node->entry = entry;
@@ -181,7 +199,7 @@ int views_open(struct vfs *vfs, const struct caller *caller, struct node *node, 
     else if (handle->writer)
         rc = feeder_open(vfs, handle);
     else
-        rc = report_failure(vfs, node, NULL, open_version(vfs, handle));
+        rc = report_failure(vfs, node, NULL, open_version(vfs, caller, handle));
     if (rc < 0)
         handle_drop(vfs, handle);
     *out_handle = rc < 0 ? NULL : handle;

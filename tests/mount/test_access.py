@@ -185,6 +185,27 @@ def test_allow_other_enforces_modes(mount, public, stranger):
     assert tree(mnt) == dict.fromkeys(["x.npy", "secret.npy", "closed/x.npy"], NEW)
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "model.irpa"])
+@pytest.mark.parametrize(("closed", "mode"), [("a/b/x.npy", 0o640), ("a/b", 0o711), ("a/b", 0o744)])
+def test_a_model_view_holds_only_what_its_reader_may_read(
+    mount, public, stranger, name, closed, mode
+):
+    mnt = mount("-o", "allow_other", at=public)
+    for folder in "a/b", "open":
+        os.makedirs(mnt / folder)
+        write(mnt / folder / "x.npy", NEW)
+    whole = read(mnt / name)
+    assert stranger(read, mnt / name) == whole
+    os.chmod(mnt / closed, mode)
+    os.mkdir(mnt / ".snapshots/s")
+    for folder in "", "a", ".raw", ".snapshots/s":
+        with fails(errno.EACCES):
+            stranger(read, mnt / folder / name)
+    assert stranger(read, mnt / "open" / name) == read(mnt / "open" / name)
+    os.chown(mnt / closed, NOBODY, -1)
+    assert stranger(read, mnt / name) == whole
+
+
 def test_allow_other_lets_others_write_where_modes_do(mount, public, stranger):
     mnt = mount("-o", "allow_other", at=public)
     os.mkdir(mnt / "inputs")
