@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "vfs/view.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -38,16 +39,18 @@ int vfs_setattr(struct vfs *vfs, struct node *node, unsigned set, const struct a
     struct edit *edit = node->edit;
     bool saved =
         !edit || (!edit->makes_name && (edit->state == EDIT_CLEAN || edit->state == EDIT_DONE));
-    /* A view has the attributes of its tensor, but `cp -p` onto one must not fail. */
+    /* `cp -p` onto a view must not fail, and leaves the attributes of its tensor alone. */
     bool deferred = node->unlinked || !saved || (node->kind == NODE_VIEW && node->readers > 0);
     if (deferred && edit)
         edit->set |= set;
     vfs_unlock(vfs);
 
-    int rc = !deferred && node->kind == NODE_VIEW ? -EPERM : 0;
-    if (!deferred && rc == 0) {
+    int rc = 0;
+    if (!deferred) {
         struct site site;
         rc = site_init_writable(&site, vfs, node, NULL);
+        if (rc == 0 && node->kind == NODE_VIEW)
+            rc = views_locate_tensor(&site);
         struct change change = {.kind = CHANGE_SET_ATTRIBUTES,
                                 .path = site.path.data,
                                 .set = set,

@@ -108,6 +108,20 @@ bool views_cover(struct vfs *vfs, const struct node *node)
     return find_view(vfs, node, NULL, &entry) == 0;
 }
 
+int views_locate_tensor(struct site *site)
+{
+    struct view_name name;
+    if (!view_name_parse(site->path.data, &name))
+        return -EPERM;
+    text_truncate(&site->path, name.stem_size);
+    text_add_string(&site->path, NAME_SUFFIX);
+    struct entry entry;
+    int rc = text_status(&site->path);
+    if (rc == 0)
+        rc = provider_stat(site->provider, site->path.data, &entry);
+    return rc == -ENOENT ? -EPERM : rc;
+}
+
 int views_check_new(struct vfs *vfs, struct node *parent, const char *leaf)
 {
     struct view_name name;

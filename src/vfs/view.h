@@ -15,6 +15,9 @@ int views_look_up(struct vfs *vfs, struct node *parent, const char *leaf,
 /* Whether a file at the node's name would hide a view. */
 bool views_cover(struct vfs *vfs, const struct node *node);
 
+/* Turns the site of a view into that of the tensor whose attributes it has. -EPERM if none. */
+int views_locate_tensor(struct site *site);
+
 /* Refuses to make a file under the name of a slice, and says why that slice is missing. */
 int views_check_new(struct vfs *vfs, struct node *parent, const char *leaf);
 

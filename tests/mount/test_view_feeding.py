@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -148,6 +149,19 @@ def test_a_fed_tensor_has_the_mode_of_its_text_or_keeps_its_own(mnt, w, tmp_path
     shell("umask 077; echo 1 > x.txt", mnt)
     assert [os.stat(mnt / f"{name}.npy").st_mode & 0o777 for name in "wx"] == [0o640, 0o600]
     assert_same(np.load(mnt / "w.npy"), -w)
+
+
+@pytest.mark.parametrize("name", ["w", "new"])
+def test_a_copy_may_set_attributes_by_the_name_of_the_view(mnt, w, tmp_path, name):
+    np.savetxt(tmp_path / "text", -w)
+    os.chmod(tmp_path / "text", 0o640)
+    os.utime(tmp_path / "text", (5, 5))
+    shutil.copy2(tmp_path / "text", mnt / f"{name}.txt")
+    status = os.stat(mnt / f"{name}.npy")
+    assert (status.st_mode & 0o777, status.st_mtime) == (0o640, 5)
+    assert np.load(mnt / f"{name}.npy").tolist() == (-w).tolist()
+    with fails(errno.EPERM):
+        os.chmod(mnt / "model.safetensors", 0o600)
 
 
 def test_bytes_fill_a_tensor_of_exactly_their_size(mnt):
