@@ -171,6 +171,17 @@ static void report_notice(struct vfs *vfs, const struct node *node, const char *
     }
 }
 
+/* The view of a folder holds all below it, and the lookup has awaited the saves of one name. */
+static void await_all_saves(struct vfs *vfs, const struct node *node)
+{
+    struct view_name name;
+    vfs_lock(vfs);
+    bool of_tensor = view_name_parse(node->leaf->text, &name);
+    vfs_unlock(vfs);
+    if (!of_tensor)
+        edits_await(vfs, NULL, NULL);
+}
+
 /* The first handle of a node decides what it shows. Another comes only through /proc/PID/fd. */
 static int open_version(struct vfs *vfs, const struct caller *caller, struct handle *handle)
 {
@@ -182,6 +193,7 @@ static int open_version(struct vfs *vfs, const struct caller *caller, struct han
         return 0;
 
     struct entry entry;
+    await_all_saves(vfs, node);
     int rc = reach_view(vfs, node, NULL, caller, &entry, &handle->view);
     vfs_lock(vfs);
     if (rc == 0 && node->readers == 1) {

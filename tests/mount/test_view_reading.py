@@ -217,6 +217,14 @@ def test_each_open_view_is_one_version(mnt, arena):
         os.close(array)
 
 
+def test_a_model_view_has_what_was_just_unmapped(mnt):
+    """A draft with gaps commits at its release, for which close(2) does not wait."""
+    for value in range(1, 6):
+        np.lib.format.open_memmap(mnt / "x.npy", "w+", "u1", (1 << 24,))[-1] = value
+        with opened(mnt / "model.safetensors") as fd:
+            assert os.pread(fd, 1, os.fstat(fd).st_size - 1) == bytes([value])
+
+
 def test_a_small_shared_tensor_holds_still_for_its_view(mnt, arena):
     shared = arena.share("x", 100_000, "i4")
     with opened(mnt / "x.txt") as fd:
