@@ -90,10 +90,7 @@ static int commit_at(struct vfs *vfs, const struct handle *handle, const struct 
         note_commit(vfs, handle, &change.result);
     if (rc == -EEXIST && empty)
         return 0;
-    if (rc == -EEXIST || rc == -ESTALE)
-        return error_set(ESTALE, "found that it was replaced or removed during a partial update, "
-                                 "expected the version that the update began with");
-    return rc;
+    return rc == -EEXIST || rc == -ESTALE ? edit_error_stale() : rc;
 }
 
 /* Commits a checked draft; or an empty one, as an empty file, if its name is still free. */

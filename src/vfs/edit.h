@@ -73,6 +73,12 @@ static inline bool edit_is_extended_by_other(const struct edit *edit, const stru
     return edit->extender && edit->extender != handle;
 }
 
+static inline int edit_error_stale(void)
+{
+    return error_set(ESTALE, "found that it was replaced or removed during a partial update, "
+                             "expected the version that the update began with");
+}
+
 /* edit.c: holding and finding edits. */
 
 /* Takes vfs->lock for one step. */

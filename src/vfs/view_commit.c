@@ -2,6 +2,7 @@
 #include "vfs/view_feeder_inside.h"
 
 #include "base/util.h"
+#include "vfs/edit.h"
 #include "vfs/process.h"
 #include "vfs/site.h"
 #include "vfs/view_holder.h"
@@ -28,7 +29,8 @@ static int feed_init(struct feed *feed, const struct handle *handle, const struc
     *feed = (struct feed){.provider = site->provider,
                           .kind = handle->feeder->kind,
                           .form = site->view,
-                          .created = handle->feeder->created};
+                          .created = handle->feeder->created,
+                          .stamp = handle->feeder->stamp};
     if (!view_name_parse(site->path.data, &name))
         return error_set(EINVAL, "found text or bytes in a file that was renamed, expected NPY");
     feed->index = name.index;
@@ -70,7 +72,10 @@ static int commit_at(struct vfs *vfs, struct handle *handle, const struct site *
     feed.attributes = &attributes;
     rc = view_buffer_commit(&handle->feeder->buffer, &feed);
     handle->feeder->created = feed.created;
+    handle->feeder->stamp = feed.stamp;
     free(feed.path);
+    if (rc == -ESTALE && !feed.index)
+        return edit_error_stale();
     return rc;
 }
 

@@ -55,8 +55,10 @@ static int start_buffer(struct vfs *vfs, struct handle *handle, bool keep)
         rc = view_buffer_open(&feeder->buffer, site.provider);
     if (rc == 0 && keep)
         rc = view_open(site.provider, site.path.data, site.view, &entry, &view);
-    if (view)
+    if (view) {
+        feeder->stamp = entry.stamp;
         rc = view_buffer_add_view(&feeder->buffer, view);
+    }
     if (rc == 0 && feeder->kind->measure &&
         view_stat(site.provider, site.path.data, site.view, &entry) == 0)
         feeder->view_size = entry.size[site.view];
@@ -241,6 +243,8 @@ int feeder_resize(struct vfs *vfs, struct handle *handle, uint64_t size, bool ma
     pthread_mutex_lock(&feeder->lock);
     int rc = feeder->refusal;
     if (rc == 0 && (size > feeder->buffer.size || (may_shrink && size < feeder->buffer.size))) {
+        if (size == 0)
+            feeder->stamp = 0; /* Nothing of the old version is left, so this is a save. */
         rc = check_size(feeder, size);
         rc = conclude_change(vfs, handle, rc < 0 ? rc : view_buffer_resize(&feeder->buffer, size));
     }

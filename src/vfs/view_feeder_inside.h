@@ -22,7 +22,9 @@ struct feeder {
     atomic_bool dirty;  /* There are bytes that no commit has been tried with. */
     atomic_bool shared; /* Another process than the opener has closed a copy. */
     int refusal;        /* the error that all later calls give, or 0 */
-    bool created;       /* as in `struct feed` */
+    /* These two are as in `struct feed`. */
+    bool created;
+    uint64_t stamp;
 
     /* These need vfs->lock. It is in vfs->feeders from the announcement of a release that commits.
      */

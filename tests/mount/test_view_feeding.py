@@ -196,6 +196,28 @@ def test_bytes_can_be_written_through_a_mapping(mnt, w, mode):
     assert_same(np.load(mnt / "w.npy"), w)
 
 
+def test_an_update_of_bytes_never_undoes_another_writers_commit(mnt, w):
+    first, second = (np.memmap(mnt / "w.bin", "f4", "r+", shape=w.shape) for _ in range(2))
+    for row in 0, 1:
+        first[row] = w[row] = -1
+        first.flush()
+    second[2] = -2
+    with fails(errno.ESTALE):
+        second.flush()
+    assert "replaced" in refusal(mnt, "w.bin")
+    del first, second
+    assert_same(np.load(mnt / "w.npy"), w)
+
+
+def test_an_update_that_empties_its_view_is_a_save(mnt):
+    np.save(mnt / "x.npy", 1)
+    with opened(mnt / "x.txt", os.O_RDWR) as fd:
+        np.save(mnt / "x.npy", 2)
+        os.ftruncate(fd, 0)
+        os.write(fd, b"3")
+    assert np.load(mnt / "x.npy") == 3
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_random_slices_change_just_their_part(mnt, order):
     rng = np.random.default_rng(4)
