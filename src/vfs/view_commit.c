@@ -125,9 +125,10 @@ int feeder_flush(struct vfs *vfs, const struct caller *caller, struct handle *ha
     }
     pthread_mutex_lock(&feeder->lock);
     int rc = feeder->refusal;
+    /* With EINTR, a writer that lives on would repeat its write for ever. */
     if (feeder->dirty && holder == HOLDER_KILLED)
         rc = feeder_refuse(vfs, handle,
-                           error_set(EINTR, "its writer was killed, so it may be incomplete"));
+                           error_set(ECANCELED, "its writer was killed, so it may be incomplete"));
     else if (feeder->dirty && holder == HOLDER_DONE)
         rc = commit(vfs, handle);
     pthread_mutex_unlock(&feeder->lock);

@@ -94,6 +94,15 @@ def test_text_of_a_killed_writer_is_dropped(mnt):
     assert read(mnt / "x.txt") == b"5\n"
 
 
+def test_a_writer_that_outlives_the_killed_opener_gets_an_error_that_it_will_not_retry(mnt):
+    script = "exec 3<&0 > x.txt; printf 12; cat <&3 & kill -9 $$"
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", script], cwd=mnt, **pipes) as opener:
+        assert opener.wait() == -signal.SIGKILL
+        assert b"write error" in opener.communicate(b"34", timeout=60)[1]
+    assert os.listdir(mnt) == []
+
+
 def test_savetxt_feeds_a_new_tensor_and_an_old_one(mnt, w):
     for name, dtype in (("new", "f8"), ("w", "f4")):
         np.savetxt(mnt / f"{name}.csv", w / 3, delimiter=",", header="a,b,c,d")
