@@ -117,6 +117,8 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *bytes, size_
     enum write_mode mode = file->writepage          ? WRITE_MAPPED
                            : file->flags & O_APPEND ? WRITE_APPEND
                                                     : WRITE_AT;
+    struct caller caller = caller_of(request);
+    vfs_note_writer(&caller, address_of(file->fh));
     int rc = vfs_write(vfs_of(request), address_of(file->fh), mode, (uint64_t)offset, bytes, size);
     if (rc < 0)
         fuse_reply_err(request, -rc);

@@ -176,6 +176,9 @@ enum write_mode {
 int vfs_write(struct vfs *vfs, struct handle *handle, enum write_mode mode, uint64_t offset,
               const void *bytes, size_t size);
 
+/* Tells whose write comes next. Text is dropped if a signal ends the process that wrote last. */
+void vfs_note_writer(const struct caller *caller, struct handle *handle);
+
 /* fallocate(2) up to `end`, with its `mode`. */
 int vfs_reserve(struct vfs *vfs, struct handle *handle, int mode, uint64_t end);
 

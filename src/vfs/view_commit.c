@@ -117,6 +117,9 @@ int feeder_flush(struct vfs *vfs, const struct caller *caller, struct handle *ha
     enum holder_state holder = HOLDER_ACTIVE;
     if (caller->thread == 0 || !process_has(handle->process, caller->thread)) {
         feeder->shared = true;
+        /* For `a > x.txt`, bash lets the child open the file, but dash opens it itself. */
+        if (process_has(feeder->last_writer, caller->thread) && holder_is_killed(caller->thread))
+            holder = HOLDER_KILLED;
     } else if (feeder->dirty) {
         vfs_lock(vfs);
         uint64_t inode = node_number(handle->node);

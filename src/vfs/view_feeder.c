@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "text/read.h"
 #include "vfs/edit.h"
+#include "vfs/process.h"
 #include "vfs/view.h"
 
 #include <inttypes.h>
@@ -106,6 +107,12 @@ bool feeder_takes_writes(const struct handle *handle)
 bool feeder_takes_all(const struct handle *handle)
 {
     return handle->feeder && handle->feeder->state == FEEDER_FEEDING;
+}
+
+void vfs_note_writer(const struct caller *caller, struct handle *handle)
+{
+    if (feeder_takes_writes(handle) && !process_has(handle->feeder->last_writer, caller->thread))
+        handle->feeder->last_writer = process_of(caller->thread);
 }
 
 /* The functions from here to the next note need feeder->lock. */

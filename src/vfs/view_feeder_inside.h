@@ -19,9 +19,10 @@ struct feeder {
     /* The view's size at the open, for a kind that knows it; else VIEW_SIZE_UNKNOWN. */
     uint64_t view_size;
     struct view_buffer buffer;
-    atomic_bool dirty;  /* There are bytes that no commit has been tried with. */
-    atomic_bool shared; /* Another process than the opener has closed a copy. */
-    int refusal;        /* the error that all later calls give, or 0 */
+    atomic_bool dirty;         /* There are bytes that no commit has been tried with. */
+    atomic_bool shared;        /* Another process than the opener has closed a copy. */
+    _Atomic pid_t last_writer; /* a process, or 0 */
+    int refusal;               /* the error that all later calls give, or 0 */
     /* These two are as in `struct feed`. */
     bool created;
     uint64_t stamp;

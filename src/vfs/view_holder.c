@@ -115,6 +115,11 @@ static bool descendant_holds(pid_t process, struct target target, int generation
     return found;
 }
 
+bool holder_is_killed(pid_t thread)
+{
+    return is_exiting(thread) && was_killed(thread);
+}
+
 enum holder_state holder_state(pid_t thread, uint64_t inode, bool shared)
 {
     bool exiting = is_exiting(thread);

@@ -18,6 +18,9 @@ enum holder_state {
     HOLDER_KILLED,
 };
 
+/* For a thread that is in the middle of a close: whether a signal is ending its process. */
+bool holder_is_killed(pid_t thread);
+
 /*
  * For a thread that is in the middle of closing the file whose st_ino is `inode`. `shared` tells
  * that another process has been seen to use the file.

@@ -94,6 +94,15 @@ def test_text_of_a_killed_writer_is_dropped(mnt):
     assert read(mnt / "x.txt") == b"5\n"
 
 
+@pytest.mark.parametrize("program", ["bash", "sh"])
+def test_text_of_a_killed_child_is_dropped_but_an_idle_one_does_not_count(mnt, program):
+    shell("{ echo 5; sh -c 'kill -9 $$' || true; } > x.txt", mnt, program)
+    for command in "%s", "{ %s; }":
+        shell(command % "sh -c 'printf 12; kill -9 $$'" + " > x.txt || true", mnt, program)
+        assert read(mnt / "x.txt") == b"5\n"
+    assert mnt.errors().count("killed") == 2
+
+
 def test_a_writer_that_outlives_the_killed_opener_gets_an_error_that_it_will_not_retry(mnt):
     script = "exec 3<&0 > x.txt; printf 12; cat <&3 & kill -9 $$"
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
