@@ -194,12 +194,36 @@ int arena_resize(npyfs_arena *arena, uint64_t capacity)
     return arena_write(arena, &(struct write_job){run_resize, &capacity, .urgent = true});
 }
 
+static int load(npyfs_arena *arena, unsigned flags, struct image_findings *out_findings,
+                struct totals *out_totals)
+{
+    connections_forget(&arena->pool);
+    int rc = arena->folder.detached ? detach_load(arena, flags, out_findings) : 0;
+    return rc < 0 ? rc : arena_totals(arena, out_totals);
+}
+
+int arena_load(npyfs_arena *arena, unsigned flags, struct image_findings *out_findings,
+               struct totals *out_totals)
+{
+    struct seal *seal = &arena->seal;
+    int rc = load(arena, flags, out_findings, out_totals);
+    if (rc == 0 ? !seal_is_behind(seal, out_totals->serial) : rc != -EIO)
+        return rc;
+    /* Outdated checksums would hide the very serial that shows them to be so. */
+    seal->unheeded = true;
+    if (load(arena, flags, out_findings, out_totals) == 0 &&
+        seal_is_behind(seal, out_totals->serial))
+        seal_break(seal);
+    seal->unheeded = false;
+    return load(arena, flags, out_findings, out_totals);
+}
+
 static int open_catalog(npyfs_arena *arena, struct totals *out_totals)
 {
     /* In this order, since a writer notes its commit after making it. */
     uint64_t last_serial = seal_last_serial(&arena->seal);
-    int rc = arena->folder.detached ? detach_load(arena, 0, &(struct image_findings){0}) : 0;
-    if (rc < 0 || (rc = arena_totals(arena, out_totals)) < 0)
+    int rc = arena_load(arena, 0, &(struct image_findings){0}, out_totals);
+    if (rc < 0)
         return rc;
     if (out_totals->serial < last_serial)
         return catalog_damaged("it has lost its last commits, with part of the file " FILE_LOG

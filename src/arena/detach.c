@@ -67,7 +67,6 @@ int detach_folder(struct folder *folder, int timeout_ms)
 
 int detach_load(npyfs_arena *arena, unsigned flags, struct image_findings *out_findings)
 {
-    connections_forget(&arena->pool);
     image_free(&arena->image);
     int rc = image_load(&arena->seal, flags, &arena->image, out_findings);
     return detach_require_unchanged(&arena->folder) < 0 ? in_use() : rc;

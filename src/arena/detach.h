@@ -11,7 +11,7 @@
 /* Waits for the writer lock to be free, and gives the folder its private lease file. */
 int detach_folder(struct folder *folder, int timeout_ms);
 
-/* Loads the handle's image, with the flags of image_load(), in place of any that it has. */
+/* Replaces the image of a handle that has no connections. The flags are those of image_load(). */
 int detach_load(npyfs_arena *arena, unsigned flags, struct image_findings *out_findings);
 
 /* -EIO if the folder is detached and has been written to since it was opened. */

@@ -8,6 +8,7 @@
 #include "arena/gate.h"
 #include "arena/heap.h"
 #include "arena/pins.h"
+#include "arena/schema.h"
 #include "arena/seal.h"
 
 struct snapshot {
@@ -62,6 +63,10 @@ static inline struct view *view_of(npyfs_provider *provider)
 /* Makes a handle and opens its folder, but not yet its catalog. arena_release() undoes that. */
 int arena_attach(const char *path, const npyfs_options *options, enum folder_access access,
                  npyfs_arena **out_arena);
+
+/* Reads the catalog afresh, for the only user of a handle. The flags are those of image_load(). */
+int arena_load(npyfs_arena *arena, unsigned flags, struct image_findings *out_findings,
+               struct totals *out_totals);
 
 /* Sets the capacity, which may be below what the arena holds. */
 int arena_resize(npyfs_arena *arena, uint64_t capacity);

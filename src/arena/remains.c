@@ -1,6 +1,5 @@
 #include "arena/remains.h"
 
-#include "arena/detach.h"
 #include "arena/objects.h"
 
 #include <inttypes.h>
@@ -60,8 +59,7 @@ static int find_doubtful(struct remains *remains)
 
 static int load(struct remains *remains, unsigned flags, struct image_findings *out_findings)
 {
-    int rc = detach_load(remains->arena, IMAGE_REPAIR | flags, out_findings);
-    return rc < 0 ? rc : arena_totals(remains->arena, &remains->totals);
+    return arena_load(remains->arena, IMAGE_REPAIR | flags, out_findings, &remains->totals);
 }
 
 /* What is left of the log may be older than the catalog proper, which is then whole without it. */

@@ -47,7 +47,7 @@ static bool in_step(const struct seal *seal)
     return (seal->leases->board->writes ^ WRITES_MASK) == ledger_of(seal)->writes;
 }
 
-static void break_seal(struct seal *seal)
+void seal_break(struct seal *seal)
 {
     ledger_of(seal)->writes = ~(seal->leases->board->writes ^ WRITES_MASK);
 }
@@ -107,7 +107,7 @@ static bool contradicts(const struct seal *seal, uint64_t number, const void *pa
 bool seal_accepts(struct seal *seal, uint64_t number, const void *page)
 {
     /* The second look is for a seal that was broken at the first, and has been renewed since. */
-    return !contradicts(seal, number, page) || !seal_is_unbroken(seal) ||
+    return seal->unheeded || !contradicts(seal, number, page) || !seal_is_unbroken(seal) ||
            !contradicts(seal, number, page);
 }
 
@@ -145,6 +145,13 @@ uint64_t seal_last_serial(const struct seal *seal)
     return ledger_of(seal)->serial_hash == hash_serial(serial) ? serial : 0;
 }
 
+bool seal_is_behind(const struct seal *seal, uint64_t serial)
+{
+    /* While `writes` is odd, a writer that keeps the seal may not have noted its commit. */
+    return leases_have_board(seal->leases) && in_step(seal) && !(seal->leases->board->writes & 1) &&
+           serial > seal_last_serial(seal);
+}
+
 bool seal_vouches_for_state(const struct seal *seal, uint64_t serial)
 {
     return in_step(seal) && serial >= ledger_of(seal)->folded;
@@ -175,7 +182,7 @@ void seal_renew(struct seal *seal, bool first)
 {
     if (seal->fd >= 0 && (first ? seal_is_unbroken(seal) : in_step(seal)))
         return;
-    break_seal(seal);
+    seal_break(seal);
     if (!forget_checksums(seal))
         return;
     struct ledger *ledger = ledger_of(seal);
@@ -193,7 +200,7 @@ void seal_set_writes(struct seal *seal, uint32_t writes)
     if (unbroken)
         ledger_of(seal)->writes = writes ^ WRITES_MASK;
     else
-        break_seal(seal);
+        seal_break(seal);
 }
 
 void seal_note_change(struct seal *seal, uint64_t serial, uint64_t parent, const char *leaf,
@@ -217,7 +224,7 @@ void seal_note_page(struct seal *seal, uint64_t number, const void *page)
 {
     ledger_of(seal)->folded = FOLDED_UNKNOWN;
     if (!has_file(seal) || !write_checksum(seal, number, page))
-        break_seal(seal);
+        seal_break(seal);
 }
 
 void seal_note_folded(struct seal *seal, bool emptied)

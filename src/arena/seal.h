@@ -20,6 +20,7 @@ struct seal {
     const struct folder *folder;
     struct leases *leases;
     _Atomic int fd; /* -1 if the file is missing or closed to this user */
+    bool unheeded;  /* Every page is accepted. Only an open sets this, for a moment. */
 };
 
 void seal_init(struct seal *seal, const struct folder *folder, struct leases *leases);
@@ -42,6 +43,14 @@ uint64_t seal_page_count(const struct seal *seal);
 
 /* The serial that the catalog must have reached, or 0 if that is not known. */
 uint64_t seal_last_serial(const struct seal *seal);
+
+/*
+ * Whether the seal looks unbroken but missed commits, given a serial just read from the catalog.
+ * The board is never synced, so a power failure can take back the first release's mark on it.
+ */
+bool seal_is_behind(const struct seal *seal, uint64_t serial);
+
+void seal_break(struct seal *seal);
 
 /* For a catalog that has lost its last commits: whether what is left is one commit, and no mix. */
 bool seal_vouches_for_state(const struct seal *seal, uint64_t serial);

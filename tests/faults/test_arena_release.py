@@ -92,3 +92,22 @@ def test_the_checksums_lapse_after_an_old_writer_and_come_back(cli, old, shm):
     data = (path / "catalog").read_bytes()
     (path / "catalog").write_bytes(data.replace(b"layer17.npy", b"layer17.npx"))
     assert "checksum" in cli("check", path, check=False).stderr
+
+
+@pytest.mark.parametrize("ending", ["", "a.notify('suspend')"], ids=["with a log", "with none"])
+def test_a_power_failure_under_an_old_job_is_no_damage(cli, old, shm, ending):
+    """The job's commits are synced, but its mark in `leases` may never have reached the disk."""
+    path = shm / "arena"
+    with npyfs.Arena(path) as arena:
+        arena.update({f"t{i}": i for i in range(100)})
+    board = (path / "leases").read_bytes()[:8192]
+    job = "a = npyfs.Arena(sys.argv[1])\nfor i in range(100, 300): a[f't{i}'] = i\n"
+    old.python(job + ending, path)
+    with open(path / "leases", "r+b") as leases:
+        leases.write(board)
+
+    assert "nothing was lost" in cli("salvage", path, shm / "new").stdout
+    cli("check", path)
+    npyfs.Arena(path)["t300"] = 300
+    assert dict(npyfs.open(path)) == {f"t{i}": i for i in range(301)}
+    assert cli("salvage", path, shm / "second").stderr == ""
