@@ -18,7 +18,7 @@ import pytest
 import npyfs
 from support import BUILD
 
-FILES = ["heap", "catalog", "catalog-wal"]
+FILES = ["heap", "catalog", "catalog-wal", "checksums", "leases"]
 COMMITS = 6
 WRITER = """
 import os, sys, numpy as np, npyfs
@@ -46,7 +46,7 @@ def read_files(path):
 def stamp_after_failure(cli, path, files):
     shutil.rmtree(path, ignore_errors=True)
     path.mkdir()
-    for name, data in {**files, "leases": b"", "npyfs-arena": b"format 1\n"}.items():
+    for name, data in {**files, "npyfs-arena": b"format 1\n"}.items():
         (path / name).write_bytes(data)
     cli("check", path)
     with npyfs.Arena(path) as arena:
