@@ -10,6 +10,7 @@
 #include "provider/name.h"
 #include "provider/tree.h"
 
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -304,12 +305,12 @@ static int open_target(const struct remains *remains, const char *path, uint64_t
 static int require_new(const struct folder *old, const char *path)
 {
     struct stat inside, parent;
-    char *folder = strndup(path, path_parent_size(path) + (*path == '/'));
-    if (!folder)
+    char *copy = strdup(path);
+    if (!copy)
         return error_no_memory();
-    bool nested = fstat(old->fd, &inside) == 0 && stat(*folder ? folder : ".", &parent) == 0 &&
+    bool nested = fstat(old->fd, &inside) == 0 && stat(dirname(copy), &parent) == 0 &&
                   inside.st_dev == parent.st_dev && inside.st_ino == parent.st_ino;
-    free(folder);
+    free(copy);
     if (nested)
         return error_set(EINVAL, "%s is inside the damaged arena, expected it elsewhere", path);
     return arena_probe(path)

@@ -140,6 +140,7 @@ def test_salvage_of_a_sound_arena_keeps_all_that_a_mount_shows(cli, mount, shm):
     for path, target, reason in (
         (shm / "arena", shm / "new", "is an arena already"),
         (shm / "arena", shm / "arena/new", "inside the damaged arena"),
+        (shm / "arena", f"{shm}/arena/new/", "inside the damaged arena"),
         (mnt, shm / "other", "is a mount"),
         (shm, shm / "other", "no arena"),
     ):
