@@ -435,6 +435,35 @@ def test_the_nan_of_another_model_is_not_this_ones(arena, watch):
     assert arena.snapshots() == []
 
 
+def raising_once(monkeypatch, name, error):
+    def fail(*_):
+        monkeypatch.undo()
+        raise error
+
+    monkeypatch.setattr(name, fail)
+
+
+def test_a_fault_is_named_after_a_ctrl_c_inside_the_watch(arena, watch, monkeypatch):
+    loop = Loop()
+    watch(loop)
+    loop(2)
+    raising_once(monkeypatch, "npyfs.torch._guard.Recording", KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        loop()
+    loop()
+    loop.model.blocks[1].trap.armed = "forward"
+    loop()
+    assert verdict(arena)[:2] == ("forward", "blocks.1.trap") and scene(arena)[0]["step"] == 3
+
+
+def test_the_scene_outwaits_a_lock(arena, watch, monkeypatch):
+    loop = Loop()
+    watch(loop)
+    raising_once(monkeypatch, "npyfs._offers.Offers.snapshot", TimeoutError())
+    loop.loss(batch(0) * math.nan).backward()
+    assert verdict(arena)[0] == "input"
+
+
 def test_names_of_snapshots(arena, watch):
     for _ in range(2):
         loop = Loop()

@@ -56,6 +56,9 @@ class Alarm:
     def call_begins(self, call: Call, args: tuple[Any, ...], kwargs: Values) -> None:
         self._check(Guard.call_begins, call, args, kwargs)
 
+    def forget_unrecorded(self) -> None:
+        self._ask(Guard.forget_unrecorded)
+
     def call_ends(self, call: Call, output: object) -> None:
         fault = self._ask(Guard.call_ends, call, output)
         if fault and fault.phase == "loss" and call.records_gradient:

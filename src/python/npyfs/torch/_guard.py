@@ -60,6 +60,15 @@ class Guard:
         draws = self._draws or not self._has_stepped
         call.recording = Recording(self._state.modules_of(call.module), args, kwargs, draws)
 
+    def forget_unrecorded(self) -> None:
+        """Drops the latest pass if one of its calls was interrupted before it had a recording."""
+        latest = self._latest
+        if latest and not all(call.recording for call in latest.calls):
+            if latest in self._passes:
+                self._passes.remove(latest)
+            self._trained_on = None if self._trained_on is latest else self._trained_on
+            self._latest = self._lesson = None
+
     def call_ends(self, call: Call, output: object) -> Fault | None:
         call.recording.finish(output)
         if not (self._draws or self._has_stepped):

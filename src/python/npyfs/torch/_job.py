@@ -156,12 +156,22 @@ class Job(_taps.Listener):
     def enter(self, module: Any, args: tuple[Any, ...], kwargs: Values) -> bool:
         if not self.wants_passes or self._is_elsewhere() or not self._following.acquire(False):
             return False
-        if self.passes.member(module) is None:
-            self._following.release()
-            return False
-        if (call := self.passes.enter(module, args, kwargs)) and self.alarm:
-            self.alarm.call_begins(call, args, kwargs)
-        return True
+        depth, follows = self.passes.depth, False
+        try:
+            if self.passes.member(module) is not None:
+                if (call := self.passes.enter(module, args, kwargs)) and self.alarm:
+                    self.alarm.call_begins(call, args, kwargs)
+                follows = True
+        except BaseException:
+            # No leave() follows a Ctrl-C that lands here, and a notebook trains on after one.
+            self.passes.unwind(depth)
+            if self.alarm:
+                self.alarm.forget_unrecorded()
+            raise
+        finally:
+            if not follows:
+                self._following.release()
+        return follows
 
     def leave(self, output: object) -> None:
         try:

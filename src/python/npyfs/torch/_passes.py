@@ -134,6 +134,16 @@ class Passes:
         """Whether the calls inside the present one are of no interest."""
         return bool(self._open and self.latest and (self._open[-1] or not self.latest.tracers))
 
+    @property
+    def depth(self) -> int:
+        return len(self._open)
+
+    def unwind(self, depth: int) -> None:
+        """Forgets a call whose enter() was interrupted, and its pass if it was an outermost one."""
+        del self._open[depth:]
+        if not self._open:
+            self.latest = None
+
     def member(self, module: Any) -> Any:
         """The model's module whose call this is, or None."""
         if self.deaf:

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import time
 
 from ._diagnosis import Fault
 from ._outlet import Outlet
@@ -10,6 +11,8 @@ from ._values import Values, size_of
 
 # When not everything fits, names are kept in the order of these beginnings, after the culprit.
 _PRIORITY = ("step", INPUTS, "history/", "params/", "buffers/", ACTIVATIONS, "grads/", "optimizer/")
+# A scene does not come again, so it waits longer for a locked arena than other copies do.
+_PATIENCE_S = 10.0
 
 
 def description(fault: Fault, step: int, prefix: str) -> Values:
@@ -54,6 +57,7 @@ def keep(
     stem = outlet.prefix.replace("/", "-") + ending
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     name, room = next(names), outlet.room()
+    deadline = time.monotonic() + _PATIENCE_S
     while True:
         chosen = _fitting(values, culprit, room)
         try:
@@ -61,6 +65,9 @@ def keep(
             break
         except FileExistsError:
             name = next(names)
+        except TimeoutError:
+            if time.monotonic() > deadline:
+                raise
         except OSError as error:
             # The arena rounds sizes up, and its filesystem may be fuller than it is.
             taken = sum(map(size_of, chosen.values()))
