@@ -122,7 +122,7 @@ void answer_refuse(struct answer *answer, int error, const char *reason)
 static void send_answer(struct answer *answer)
 {
     const struct mailbox *mailbox = &answer->job->mailbox;
-    struct message_header header = {.serial = answer->request,
+    struct message_header header = {.serial = ++mailbox->board->serial,
                                     .version = mailbox->board->version,
                                     .time_ns = mailbox->board->time_ns};
     int rc = answer->rc < 0 ? answer->rc : message_finish(&answer->writer, header);

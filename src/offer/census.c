@@ -136,6 +136,19 @@ struct offer census_find(const struct census *census, const char *path)
     return (struct offer){0};
 }
 
+/* The stamps of a job's files follow this one, in the order of its lists and answers. */
+static uint64_t first_stamp(const struct mailbox *mailbox)
+{
+    return FIRST_STAMP + (hash_keyed(mailbox->id, "", 0) >> 3);
+}
+
+bool offer_was_served_as(struct offer offer, uint64_t stamp)
+{
+    const struct mailbox *mailbox = &offer.offerer->contact->mailbox;
+    uint64_t serial = (stamp - first_stamp(mailbox)) / MANIFEST_MAX_ITEMS;
+    return serial > offer.offerer->manifest->serial && serial <= mailbox->board->serial;
+}
+
 struct entry offer_entry(struct offer offer)
 {
     const struct mailbox *mailbox = &offer.offerer->contact->mailbox;
@@ -149,7 +162,7 @@ struct entry offer_entry(struct offer offer)
         .attributes = {item ? 0644 : 0755, mailbox->uid, mailbox->gid, time_ns, time_ns, 0},
         .ctime_ns = time_ns,
         .version = live ? mailbox->board->version : max_u64(manifest->version, 1),
-        .stamp = FIRST_STAMP + (hash_keyed(mailbox->id, "", 0) >> 3),
+        .stamp = first_stamp(mailbox),
     };
     if (!item)
         return entry;

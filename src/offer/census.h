@@ -49,4 +49,7 @@ struct offer census_find(const struct census *census, const char *path);
 /* The entry of a folder, or of a file whose item has a tensor. */
 struct entry offer_entry(struct offer offer);
 
+/* Whether `stamp` is that of a copy which the job served after it made the offer's list. */
+bool offer_was_served_as(struct offer offer, uint64_t stamp);
+
 #endif

@@ -97,6 +97,20 @@ int mailbox_find_messages(const struct mailbox *mailbox, const char *prefix,
     return find_numbers(mailbox->fd, ".", prefix, out_numbers);
 }
 
+int mailbox_measure(const struct mailbox *mailbox, const char *prefix, uint64_t *out_bytes)
+{
+    *out_bytes = 0;
+    struct numbers numbers;
+    int rc = mailbox_find_messages(mailbox, prefix, &numbers);
+    for (size_t i = 0; rc == 0 && i < numbers.count; i++) {
+        struct stat status;
+        if (fstatat(mailbox->fd, mailbox_name(prefix, numbers.values[i]).text, &status, 0) == 0)
+            *out_bytes += (uint64_t)status.st_size;
+    }
+    free(numbers.values);
+    return rc;
+}
+
 /*
  * Whoever may use the arena may use what is in a mailbox, whoever made it. Only root can give a
  * file away, and only its files need that.

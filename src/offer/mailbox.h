@@ -83,6 +83,9 @@ int mailbox_find_all(int arena, struct numbers *out_ids);
 int mailbox_find_messages(const struct mailbox *mailbox, const char *prefix,
                           struct numbers *out_numbers);
 
+/* What those messages come to. */
+int mailbox_measure(const struct mailbox *mailbox, const char *prefix, uint64_t *out_bytes);
+
 struct message_name {
     char text[32];
 };

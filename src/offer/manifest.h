@@ -22,7 +22,9 @@ enum {
     ITEM_STORED = 1 << 3,
     /* Its tensor has values, and is not just an outline. */
     ITEM_FILLED = 1 << 4,
-    ITEM_ALL_FLAGS = (1 << 5) - 1,
+    /* The job is paused, and will not change it while this list is the present one. */
+    ITEM_AT_REST = 1 << 5,
+    ITEM_ALL_FLAGS = (1 << 6) - 1,
 };
 
 struct item {

@@ -131,9 +131,22 @@ static int pass_on_with_parents(struct routing *routing, struct change *change, 
     return 0;
 }
 
-/* `tensor` is the first of `count` arrays, or NULL. */
+/* A scalar has no part but the whole. */
+static int add_values(struct manifest *save, const struct item *item, const char *index,
+                      npyfs_tensor *tensor)
+{
+    struct text name = {0};
+    text_add_format(&name, "%s%s", item->name, index && tensor->layout.rank > 0 ? index : "");
+    int rc = text_status(&name);
+    if (rc == 0)
+        rc = manifest_add(save, name.data, ITEM_FILLED, tensor);
+    text_deinit(&name);
+    return rc;
+}
+
+/* `tensor` is the first of `count` arrays, or NULL. Unless `index` is NULL, only that is new. */
 static int deliver(struct routing *routing, struct offer offer, uint64_t count,
-                   npyfs_tensor *tensor)
+                   npyfs_tensor *tensor, const char *index)
 {
     const struct item *item = offer.item;
     int rc = check_save(offer, count, tensor ? &tensor->layout : NULL);
@@ -144,7 +157,7 @@ static int deliver(struct routing *routing, struct offer offer, uint64_t count,
     struct manifest **save = &routing->deliveries[offer.offerer - routing->census->offerers].save;
     if (!*save && (rc = manifest_new(save)) < 0)
         return rc;
-    return item->flags & ITEM_TAKES_SAVES ? manifest_add(*save, item->name, ITEM_FILLED, tensor)
+    return item->flags & ITEM_TAKES_SAVES ? add_values(*save, item, index, tensor)
                                           : manifest_add(*save, item->name, 0, item->tensor);
 }
 
@@ -157,7 +170,7 @@ static int deliver_file(struct routing *routing, struct offer offer, const char 
     if (rc == 0 && content->entry.array_count > 0)
         rc = content->ops->array(content, 0, &tensor);
     if (rc == 0)
-        rc = deliver(routing, offer, content->entry.array_count, tensor);
+        rc = deliver(routing, offer, content->entry.array_count, tensor, NULL);
     npyfs_tensor_release(tensor);
     content_release(content);
     return rc;
@@ -186,7 +199,30 @@ static int route_rename(struct routing *routing, struct change *change)
     return 0;
 }
 
-/* Each version of an offer has a stamp of its own, so an expected one can only be ignored. */
+/*
+ * A change that expects a stamp was made from an older copy. Unless it says which part is new, the
+ * rest would undo the job's steps since then. The arena itself checks the stamp of a stored copy.
+ */
+static int check_undoes_nothing(struct offer offer, const struct change *change)
+{
+    const struct item *item = offer.item;
+    if (!(item->flags & ITEM_TAKES_SAVES) || !change->expected_stamp || change->index ||
+        item->tensor->layout.rank == 0)
+        return 0;
+    if (item->flags & ITEM_AT_REST &&
+        (item->flags & ITEM_STORED || offer_was_served_as(offer, change->expected_stamp)))
+        return 0;
+    return busy(offer, NULL,
+                "and may have changed it since it was read; write a slice, or pause the job first");
+}
+
+static int deliver_put(struct routing *routing, struct offer offer, const struct change *change)
+{
+    npyfs_tensor *first = change->tensor_count ? change->tensors[0] : NULL;
+    int rc = check_undoes_nothing(offer, change);
+    return rc < 0 ? rc : deliver(routing, offer, change->tensor_count, first, change->index);
+}
+
 static int route_to_file(struct routing *routing, struct offer offer, struct change *change)
 {
     bool stored = offer.item->flags & ITEM_STORED;
@@ -195,13 +231,15 @@ static int route_to_file(struct routing *routing, struct offer offer, struct cha
     if (creates && !stored)
         rc = error_set(EEXIST, "%s exists already", change->path);
     else if (change->kind == CHANGE_PUT)
-        rc = deliver(routing, offer, change->tensor_count,
-                     change->tensor_count ? change->tensors[0] : NULL);
+        rc = deliver_put(routing, offer, change);
     else if (!stored && change->kind != CHANGE_SET_ATTRIBUTES)
         rc = busy(offer, NULL, "which cannot be removed or added to");
     if (rc == 0 && stored)
         return pass_on_with_parents(routing, change, change->path);
     change->result = offer_entry(offer);
+    /* The writer's next change is still made from the same copy. */
+    if (change->expected_stamp)
+        change->result.stamp = change->expected_stamp;
     return rc;
 }
 
@@ -234,6 +272,24 @@ static int route(struct routing *routing, struct change *change)
     return offer.item ? route_to_file(routing, offer, change) : route_to_folder(routing, change);
 }
 
+/* One save may always wait, so that nothing keeps a user from ending a pause. */
+static int check_queue(const struct offers *offers, const struct mailbox *mailbox, int fd)
+{
+    struct usage usage;
+    struct stat status;
+    uint64_t queued;
+    int rc = mailbox_measure(mailbox, MAILBOX_SAVE, &queued);
+    if (rc < 0 || queued == 0 || (rc = provider_usage(offers->stored, &usage)) < 0)
+        return rc;
+    if (fstat(fd, &status) < 0)
+        return error_from_errno("cannot examine a save");
+    if (queued + (uint64_t)status.st_size <= usage.capacity - min_u64(usage.used, usage.capacity))
+        return 0;
+    return error_set(ENOSPC,
+                     "no room for another save: process %d has yet to take %ju bytes of them",
+                     mailbox->board->pid, (uintmax_t)queued);
+}
+
 static int write_saves(struct routing *routing)
 {
     int rc = 0;
@@ -241,9 +297,12 @@ static int write_saves(struct routing *routing)
         struct delivery *delivery = &routing->deliveries[i];
         if (!delivery->save)
             continue;
-        rc = delivery->fd = mailbox_new_file(&routing->census->offerers[i].contact->mailbox);
+        const struct mailbox *mailbox = &routing->census->offerers[i].contact->mailbox;
+        rc = delivery->fd = mailbox_new_file(mailbox);
         if (rc >= 0)
             rc = message_write(delivery->fd, delivery->save, (struct message_header){0});
+        if (rc == 0)
+            rc = check_queue(routing->offers, mailbox, delivery->fd);
     }
     return rc;
 }

@@ -15,7 +15,6 @@ from support import jobs
 from support.processes import sh
 
 LAYERS = ["run/inputs/0", "run/act/z", "run/act/b/1", "run/act/b/0", "run/act/a"]
-MAPPED_CHANGE = "import sys, numpy; a = numpy.load(sys.argv[1], 'r+'); a[1] = 9; a.flush()"
 
 
 class Job:
@@ -124,9 +123,55 @@ def test_saves_from_the_shell(arena, steered, mount, tmp_path):
     assert "float64 (3,)" in mnt.errors() and not jobs.requests(arena.path)
     assert sorted(os.listdir(mnt / "run")) == ["copy.npy", "count.npy", "grad.npy", "w.npy"]
 
-    steered.serve_during(sh, '"$PYTHON" -c "$1" "$2"', MAPPED_CHANGE, mnt / "run/w.npy")
-    os.stat(mnt / ".errors")  # This waits for the close to commit.
-    assert steered.saves()[-1] == ("run/w", [1, 9])
+
+def test_a_slice_reaches_the_job_with_its_index(arena, steered, mount):
+    run = mount("--arena", arena.path) / "run"
+    script = "echo 5 > 'w.txt[1]'; echo 6 > 'copy.txt[:1]'; echo 7 > 'count.txt[...]'"
+    steered.serve_during(lambda: sh(script, cwd=run))
+    assert steered.saves() == [("run/w[1]", [1, 5]), ("run/copy[:1]", [6, 0]), ("run/count", 7)]
+
+
+@pytest.mark.parametrize("name, changed", [("run/w", [1, 9]), ("run/copy", [0, 9])])
+def test_a_mapped_change_needs_a_pause(arena, steered, mount, name, changed):
+    mnt = mount("--arena", arena.path)
+
+    def change():
+        array = steered.serve_during(np.load, mnt / f"{name}.npy", "r+")
+        array[1] = 9
+        return array
+
+    def set_paused(paused):
+        steered.offers.offer({name: Offer("float32", (2,), False, "take", "copy" in name, paused)})
+
+    def is_refused(array):
+        with pytest.raises(OSError):
+            array.flush()
+        return "pause the job first" in mnt.errors() and not steered.saves()
+
+    set_paused(False)
+    assert is_refused(change())
+    set_paused(True)
+    array = change()
+    array.flush()
+    array[0] = 8
+    array.flush()
+    assert steered.saves() == [(name, changed), (name, [8, 9])]
+    if name == "run/w":
+        set_paused(False)
+        set_paused(True)
+        array[0] = 7
+        assert is_refused(array)
+
+
+def test_saves_that_wait_count_against_the_capacity(shm):
+    with npyfs.Arena(shm / "small", size=16 << 20) as arena, npyfs.Arena(arena.path) as other:
+        job = Job(arena, {"w": Offer("uint8", (6 << 20,), saves="take")}, {})
+        value = np.zeros(6 << 20, np.uint8)
+        other["w"] = other["w"] = value
+        with pytest.raises(OSError, match="has yet to take") as caught:
+            other["w"] = value
+        assert caught.value.errno == errno.ENOSPC and len(job.offers.saves()) == 2
+        other["w"] = value
 
 
 def test_a_request_can_be_kept_over_safe_points(arena, other, layered):

@@ -17,7 +17,7 @@ from support.processes import sh
 torch = pytest.importorskip("torch")
 
 from torch.optim import lr_scheduler  # noqa: E402
-from torch_kit import Loop, batch, frozen  # noqa: E402
+from torch_kit import Loop, batch, frozen, while_stepping  # noqa: E402
 
 import npyfs.torch  # noqa: E402
 
@@ -75,6 +75,41 @@ def test_saves_reach_the_job(arena, on_demand):
     assert model.blocks[0].norm.num_batches_tracked == 77 and model.stem.bias.all()
     assert loop.optimizer.state[model.head.bias]["exp_avg"] == 2
     assert (group["weight_decay"], group["betas"]) == (0.01, (0.9, 0.5))
+
+
+@pytest.mark.parametrize("on_demand", [False, True])
+def test_a_slice_undoes_no_step_of_the_rest(arena, mount, on_demand):
+    loop, twin = Loop(), Loop()
+    params = mount("--arena", arena.path) / "run/params"
+    # On demand, a second slice of one tensor would wait until the first was applied.
+    second = "head" if on_demand else "stem"
+    script = (
+        f"echo 1 2 > 'stem.weight.txt[::-2, 0]'; echo 3 > '{second}.weight.txt[None,...,0,-1,]'"
+    )
+    for each in loop, twin:
+        each.model.eval()  # Without dropout, the two take the same steps.
+    with loop.watch(arena, writable=True, on_demand=on_demand, every=2):
+        loop(2)
+        loop.optimizer.zero_grad()
+        loss = loop.loss()
+        with torch.no_grad():  # These passes serve the reads, and the writes have to wait.
+            while_stepping(lambda: loop.model(batch(0)), lambda: sh(script, cwd=params))
+        loss.backward()
+        loop.optimizer.step()
+    twin(3)
+    expected = twin.model.state_dict()
+    expected["stem.weight"][1::2, 0] = torch.tensor([2, 1])
+    expected[f"{second}.weight"][0, -1] = 3
+    assert all(torch.equal(each, expected[name]) for name, each in loop.model.named_parameters())
+
+
+def test_a_save_that_comes_too_late_is_reported(arena):
+    loop = Loop()
+    watch = loop.watch(arena, writable=True)
+    loop()
+    save(arena, LR, 0.5)
+    with pytest.warns(RuntimeWarning, match=f"before it could apply the save over {LR}"):
+        watch.stop()
 
 
 def test_a_save_waits_for_the_backward_pass(arena):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _COMPUTED = 1
 _SAVES = {"refuse": 0, "take": 2, "note": 4}
 _STORED = 8
+_AT_REST = 32
 
 # A signal that lands on another thread does not end a sleep. Its handler runs after this long.
 _LONGEST_SLEEP_S = 0.2
@@ -36,6 +37,8 @@ class Offer(NamedTuple):
     saves: Literal["refuse", "take", "note"] = "refuse"
     #: It is not offered: the job stores copies of it, and lists it only for the sake of `saves`.
     stored: bool = False
+    #: The job is paused, so a save may be made of a copy that is served from now on.
+    at_rest: bool = False
 
 
 class Request:
@@ -105,7 +108,10 @@ class Offers:
         return list(self._requests.values())
 
     def saves(self) -> list[tuple[str, Tensor | None]]:
-        """Takes the saves, oldest first. Those from before a request are here once it is known."""
+        """Takes the saves, oldest first. Those from before a request are here once it is known.
+
+        Of one that is named as "w[42]", only that slice is to be taken.
+        """
         _native.job_take_saves(self._job, self._saves)
         taken, self._saves = self._saves, []
         return [
@@ -162,7 +168,8 @@ def store(
 
 
 def _flags(offer: Offer) -> int:
-    return _COMPUTED * offer.ordered | _SAVES[offer.saves] | _STORED * offer.stored
+    kind = _COMPUTED * offer.ordered | _SAVES[offer.saves] | _STORED * offer.stored
+    return kind | _AT_REST * offer.at_rest
 
 
 def _rows(

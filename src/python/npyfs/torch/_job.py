@@ -1,5 +1,6 @@
 """What a watch does at each event of the training loop."""
 
+import contextlib
 import dataclasses
 import functools
 import threading
@@ -112,7 +113,11 @@ class Job(_taps.Listener):
         _taps.unlisten(self)
         self._stopped = True
         self._steering.rates.close()
+        if self._server:
+            with contextlib.suppress(OSError):
+                self._server.collect()
         self.outlet.close()
+        self._steering.abandon()
 
     def trouble(self, error: Exception) -> None:
         if not self._stopped:
@@ -356,15 +361,11 @@ class Job(_taps.Listener):
         server = self._server
         if server is None or not (server.has_work or self._is_paused()):
             return
-        if not self._serve(server, step_ended):
-            return
-        if self._timer:
-            self._timer.publish()
-        server.relist(self.values())
-        say(f"paused at step {self.step}; save -1 as {self.outlet.prefix}{PAUSE_AT} to go on")
-        self._steering.warn_of_ranks()
-        while self._serve(server, step_ended):
-            server.sleep()
+        try:
+            while self._serve(server, step_ended):
+                server.sleep()
+        finally:
+            self._end_pause(server)
 
     def _serve(self, server: Server, step_ended: bool) -> bool:
         """Returns whether the job is paused."""
@@ -372,5 +373,24 @@ class Job(_taps.Listener):
         if not self._backward_is_outstanding:
             self._steering.apply()
         paused = self._is_paused()
+        if paused:
+            self._begin_pause(server)
+        else:
+            self._end_pause(server)
         server.answer(paused, step_ended)
         return paused
+
+    def _begin_pause(self, server: Server) -> None:
+        if server.at_rest:
+            return
+        if self._timer:
+            self._timer.publish()
+        server.at_rest = True
+        server.relist(self.values())
+        say(f"paused at step {self.step}; save -1 as {self.outlet.prefix}{PAUSE_AT} to go on")
+        self._steering.warn_of_ranks()
+
+    def _end_pause(self, server: Server) -> None:
+        was_paused, server.at_rest = server.at_rest, False
+        if was_paused and not self._stopped:
+            server.relist(self.values())

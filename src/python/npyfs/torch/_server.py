@@ -50,6 +50,8 @@ class Server:
         writable: bool,
     ) -> None:
         self.listed = False
+        #: Whether the job is paused, which the next list tells.
+        self.at_rest = False
         #: The types and shapes of the inputs and activations, as last seen.
         self.layouts: Values = {}
         #: What the latest pass left, for requests that cannot wait for another.
@@ -58,6 +60,7 @@ class Server:
         self._on_demand, self._writable = on_demand, writable
         self._offers = outlet.offers = _offers.Offers(outlet.arena, self._answer_own)
         self._waiting: dict[Any, _Waiting] = {}
+        self._names: set[str] = set()
         self._next_listing = 0.0
         self._outline: object = None
 
@@ -96,14 +99,16 @@ class Server:
                 self._outlet.left_out(name, error)
                 continue
             stored = not self._on_demand and name != PAUSE_AT
-            offers[name] = _offers.Offer(dtype, shape, False, "take" if takes else "note", stored)
+            offers[name] = _offers.Offer(
+                dtype, shape, False, "take" if takes else "note", stored, self.at_rest
+            )
         for name, (dtype, shape) in self.layouts.items() if self._on_demand else ():
             offers[name] = _offers.Offer(dtype, shape, True, "note")
 
         if self._on_demand and not self.listed:
             self._outlet.remove_stored()
         self._offers.offer({self._outlet.prefix + name: each for name, each in offers.items()})
-        self.listed = True
+        self.listed, self._names = True, set(offers)
 
     def collect(self) -> None:
         """Takes in what has come. Saves come second, so that a read sees any earlier save."""
@@ -114,8 +119,11 @@ class Server:
             request: self._waiting.get(request) or _Waiting([n[cut:] for n in request.names], now)
             for request in self._offers.requests()
         }
-        for name, tensor in self._offers.saves():
-            self._steering.receive(name[cut:], tensor)
+        for full_name, tensor in self._offers.saves():
+            name, index = full_name[cut:], None
+            if name.endswith("]") and name not in self._names:
+                name, _, index = name[:-1].rpartition("[")
+            self._steering.receive(name, index, tensor)
 
     def capture_for(self, current: Pass, glob: str) -> Capture | None:
         """A capture of what the requests so far want of a pass that is about to begin."""

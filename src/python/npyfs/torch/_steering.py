@@ -1,6 +1,7 @@
 """What is saved from outside: parameters, buffers, the optimizer's numbers, and pause_at."""
 
 import re
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,36 +19,48 @@ PAUSE_AT = "pause_at"
 _RATE = re.compile(re.escape(GROUPS) + r"(\d+)/lr")
 
 
+class _Save(NamedTuple):
+    tensor: Tensor
+    part: str | None  #: If only a slice of it counts, what stands between its brackets.
+
+
 class Steering:
     def __init__(self, state: State, outlet: Outlet) -> None:
         self.pause_at = -1
         self.rates = Rates(state)
         #: Saves that have yet to be applied, by name.
-        self.waiting: dict[str, Tensor] = {}
+        self.waiting: dict[str, list[_Save]] = {}
         #: This step's gradients come of a fault.
         self.spoiled = False
         self._repaired = False
         self._state, self._outlet = state, outlet
 
-    def receive(self, name: str, tensor: Tensor | None) -> None:
+    def receive(self, name: str, part: str | None, tensor: Tensor | None) -> None:
         if tensor is None:
             self._outlet.ignored(self._outlet.prefix + name)
         elif name == PAUSE_AT:
             self.pause_at = int(tensor.numpy())
         else:
-            self.waiting[name] = tensor
+            earlier = [] if part is None else self.waiting.get(name, [])
+            self.waiting[name] = [*earlier, _Save(tensor, part)]
 
     def apply(self) -> None:
         """Only while no backward pass is outstanding, since that needs the old values."""
         waiting, self.waiting = self.waiting, {}
         values = self._state.values() if waiting else {}
-        for name, tensor in waiting.items():
-            try:
-                self._write(name, tensor, values)
-            except (ValueError, TypeError, RuntimeError) as error:
-                self._outlet.warn(f"the save over {self._outlet.prefix}{name} failed: {error}")
+        for name, saves in waiting.items():
+            for save in saves:
+                try:
+                    self._write(name, save, values)
+                except (ValueError, TypeError, RuntimeError) as error:
+                    self._outlet.warn(f"the save over {self._outlet.prefix}{name} failed: {error}")
         if waiting:
             self.warn_of_ranks()
+
+    def abandon(self) -> None:
+        waiting, self.waiting = self.waiting, {}
+        if names := ", ".join(self._outlet.prefix + name for name in waiting):
+            self._outlet.warn(f"the watch ended before it could apply the save over {names}")
 
     def take_repair(self) -> bool:
         """Whether a tensor was saved after this step's fault, which its gradients would undo."""
@@ -61,27 +74,44 @@ class Steering:
                 "the process group's timeout"
             )
 
-    def _write(self, name: str, tensor: Tensor, values: Values) -> None:
+    def _write(self, name: str, save: _Save, values: Values) -> None:
         if name not in values:
             raise ValueError("the job has no such tensor any more")
-        target = values[name]
+        target, tensor = values[name], save.tensor
         if tensor.shape != tuple(np.shape(target)):
             raise ValueError(f"found shape {tensor.shape}, expected {tuple(np.shape(target))}")
         if rate := _RATE.fullmatch(name):
             self.rates.save(int(rate[1]), float(tensor.numpy()))
         elif isinstance(target, torch.Tensor):
-            _fill(target, tensor)
+            _fill(target, save)
             self._repaired |= self.spoiled
         elif isinstance(target, np.ndarray):
-            target[...] = tensor.numpy()
+            np.copyto(target, tensor.numpy(), "unsafe", _mask(save))
         else:
             self._state.set_number(name, tensor.numpy().item())
 
 
-def _fill(target: torch.Tensor, tensor: Tensor) -> None:
-    saved = to_torch(tensor)
+def _term(text: str) -> Any:
+    if ":" in text:
+        return slice(*(int(end) if end else None for end in text.split(":")))
+    return ... if text == "..." else None if text == "None" else int(text)
+
+
+def _mask(save: _Save) -> Any:
+    """True for the elements that count. The library has checked the index."""
+    terms = (save.part or "").replace(" ", "").split(",")
+    mask = np.zeros(save.tensor.shape, bool)
+    mask[tuple(_term(term) for term in terms if term not in ("", "()"))] = True
+    return mask
+
+
+def _fill(target: torch.Tensor, save: _Save) -> None:
+    saved = to_torch(save.tensor)
     converted = saved.to(target.dtype)
     if not is_finite(converted) and is_finite(saved):
         raise ValueError(f"it has values that overflow {target.dtype}")
     with torch.inference_mode(False), torch.no_grad():
+        if save.part is not None:
+            mask = torch.from_numpy(_mask(save))
+            converted = torch.where(mask, converted, target.detach().cpu().to_dense())
         target.detach().copy_(converted.to_sparse() if target.is_sparse else converted)
