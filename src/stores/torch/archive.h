@@ -1,7 +1,7 @@
 /*
  * PyTorch's zip archives, which have all their members in one folder. In what torch.save has
- * written since PyTorch 1.6, those are the pickle data.pkl and each storage as data/KEY. TorchScript
- * adds constants.pkl and constants/KEY.
+ * written since PyTorch 1.6, those are the pickle data.pkl and each storage as data/KEY.
+ * TorchScript adds constants.pkl and constants/KEY.
  */
 #ifndef STORES_TORCH_ARCHIVE_H
 #define STORES_TORCH_ARCHIVE_H

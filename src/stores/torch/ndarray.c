@@ -181,8 +181,7 @@ int ndarray_describe(const struct storage_set *storages, struct value value, str
     return rc < 0 ? rc : describe(storages, &parts, dtype, found);
 }
 
-int ndarray_describe_mask(struct storage_set *storages, struct value value,
-                          struct found *found)
+int ndarray_describe_mask(struct storage_set *storages, struct value value, struct found *found)
 {
     struct parts parts = find_parts(value);
     parts.data = parts.mask;
@@ -240,7 +239,8 @@ static bool speaks_of_arrays(struct value name)
 
 bool ndarray_resembles(struct value object)
 {
-    struct value callee = value_part(object, OBJECT_CALLEE), state = value_part(object, OBJECT_STATE);
+    struct value callee = value_part(object, OBJECT_CALLEE),
+                 state = value_part(object, OBJECT_STATE);
     if (value_global_in(callee, "array").kind != VALUE_ABSENT ||
         value_is_call(object, "joblib", "NDArrayWrapper"))
         return true;

@@ -18,8 +18,7 @@ struct value ndarray_objects(struct value value, bool *out_scalar);
 int ndarray_describe(const struct storage_set *storages, struct value value, struct found *found);
 
 bool ndarray_is_masked(struct value value);
-int ndarray_describe_mask(struct storage_set *storages, struct value value,
-                          struct found *found);
+int ndarray_describe_mask(struct storage_set *storages, struct value value, struct found *found);
 
 /* A NumPy scalar of 32 or 64 bits as an integer or float; else absent. */
 struct value ndarray_scalar(struct value value);

@@ -151,7 +151,8 @@ static int parse_flags(struct value flags, struct view *view)
 
 /* The call that makes a tensor, without the wrappers around it. */
 struct call {
-    const struct function *function; /* NULL if the innermost thing is a NumPy array, or no tensor */
+    const struct function
+        *function; /* NULL if the innermost thing is a NumPy array, or no tensor */
     struct value arguments;
     struct value array;
 };
@@ -203,7 +204,8 @@ static int parse_operand(struct storage_set *storages, struct value value, struc
 {
     struct call call = unwrap(value);
     if (!call.function || call.function->role > ROLE_TYPED_TENSOR)
-        return error_set(ENOTSUP, "found a sparse or quantized tensor with a part that is no tensor");
+        return error_set(ENOTSUP,
+                         "found a sparse or quantized tensor with a part that is no tensor");
     return parse_view(storages, call, view);
 }
 
@@ -221,7 +223,8 @@ static int describe_quantized(struct storage_set *storages, struct call call, st
     if (quantization.per_tensor && scale.kind == VALUE_FLOAT && zero.kind == VALUE_INT) {
         quantization.scale = scale.real;
         quantization.zero_point = zero.integer;
-    } else if (value_starts_with(scheme, "per_channel_affine") && value_is_size(value_item(given, 3))) {
+    } else if (value_starts_with(scheme, "per_channel_affine") &&
+               value_is_size(value_item(given, 3))) {
         quantization.axis = (uint64_t)value_item(given, 3).integer;
         rc = parse_operand(storages, scale, &views[QUANTIZED_SCALES]);
         if (rc == 0)

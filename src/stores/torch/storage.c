@@ -63,7 +63,8 @@ int storage_parse(struct value value, struct storage *out_storage)
     struct value id = value_item(value, 0);
     struct value key = value_item(id, STORAGE_ID_KEY), count = value_item(id, STORAGE_ID_COUNT);
     /* Keys are numbers. A long one would be hashed again for each of its tensors. */
-    bool short_key = key.kind == VALUE_INT || (key.kind == VALUE_STRING && key.size <= VALUE_TEXT_MAX);
+    bool short_key =
+        key.kind == VALUE_INT || (key.kind == VALUE_STRING && key.size <= VALUE_TEXT_MAX);
     if (!storage_probe(value) || !short_key || !value_is_size(count))
         return error_set(EIO, "damaged: expected a storage with a class, a key and a size");
     *out_storage = (struct storage){

@@ -34,7 +34,7 @@ enum value_kind {
 
     /* These have a node, whose items are: */
     VALUE_GLOBAL,     /* a module's name and a name in it */
-    VALUE_BLOB, /* the offset and size of a long string or bytes that stayed in the file */
+    VALUE_BLOB,       /* the offset and size of a long string or bytes that stayed in the file */
     VALUE_PERSISTENT, /* the id of something that is kept outside the pickle */
     VALUE_TUPLE,
     VALUE_LIST,   /* also stands for sets */
