@@ -211,12 +211,23 @@ static bool is_own_thread(const struct loop *loop, pid_t thread)
 }
 
 /*
+ * The kernel may send these for a client while one of our threads replies or notifies, and then
+ * gives that thread's id. They are never ours, since we cannot open a file in the mount.
+ */
+static bool may_borrow_our_id(uint32_t opcode)
+{
+    return opcode == FUSE_INIT || opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET ||
+           opcode == FUSE_READ || opcode == FUSE_WRITE || opcode == FUSE_RELEASE ||
+           opcode == FUSE_RELEASEDIR;
+}
+
+/*
  * The mount may hide a source, or lie in a source's folder. Looking at that source then leads back
  * here, and an answer would need the very lock that the asker holds.
  */
 static bool turn_away_own(const struct loop *loop, const struct fuse_in_header *header)
 {
-    if (header->opcode == FUSE_INIT || header->opcode == FUSE_FORGET || header->pid == 0 ||
+    if (may_borrow_our_id(header->opcode) || header->pid == 0 ||
         !is_own_thread(loop, (pid_t)header->pid))
         return false;
     struct fuse_out_header reply = {

@@ -5,6 +5,7 @@ import fcntl
 import os
 import random
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -120,6 +121,19 @@ def test_kills(request, cli, mount, arena_path, seed):
             mnt = mount(arena_path, at=mnt.path)
         verify(cli, mnt, arena_path)
     np.save(mnt / "rest.npy", np.zeros(28 << 20, "u1"))
+
+
+def test_a_file_that_is_closed_during_read_ahead_is_released(mnt):
+    """The kernel sends that release within the daemon's last reply, in its thread's name."""
+    np.save(mnt / "x.npy", np.zeros(100_000))
+    resume = threading.Timer(0.2, mnt.process.send_signal, [signal.SIGCONT])
+    with opened(mnt / "x.npy") as fd:
+        mnt.process.send_signal(signal.SIGSTOP)
+        resume.start()
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_WILLNEED)
+    resume.join()
+    os.unlink(mnt / "x.npy")
+    eventually(lambda: used(mnt) == 0, "the space")
 
 
 def test_stopped_client_holds_up_nobody(mnt, old, peer):
