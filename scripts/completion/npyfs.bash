@@ -21,12 +21,12 @@ _npyfs_options() {
     ls) echo '--json --dequantize' ;;
     show) echo "--json --sort= --fail-on-nan $reading" ;;
     diff) echo "--rtol= --atol= --rename= --quiet -q --json --wait=" ;;
-    cat | import) echo "$reading" ;;
+    cat | check | import) echo "$reading" ;;
     export) echo "--model --shard-size= --dtype= --rename= --raw --append $reading" ;;
     run) echo '--arena= --mount= --on-nan=' ;;
     wait) echo '--timeout=' ;;
     unmount) echo '--lazy' ;;
-    array | check | help | salvage | status) ;;
+    array | help | salvage | status) ;;
     *) echo '--arena= -o= -f -d -s --version' ;;
     esac
 }

@@ -102,7 +102,8 @@ export)
         '--dtype=[round floats]:type:(bfloat16 float16 float32 float64 float8_e4m3fn float8_e5m2)' \
         ':source:_files' ':output:_files' '*:tensor:{_npyfs_tensors 1}'
     ;;
-check | status) _arguments $common ':source:_files' ;;
+check) _arguments $common $dequantize $wait ':source:_files' ;;
+status) _arguments $common ':source:_files' ;;
 salvage) _arguments $common ':damaged arena:_directories' ':new arena:_directories' ;;
 help) _describe command commands ;;
 *)

@@ -11,14 +11,15 @@
 #define PIECE_SIZE MIB
 
 static const struct syntax syntax = {
+    .reads_source = true,
     .operands = {"SOURCE"},
     .help =
-        "Usage: npyfs check SOURCE\n"
+        "Usage: npyfs check [OPTIONS] SOURCE\n"
         "\n"
         "Verifies the index or catalog of a checkpoint, an arena or a mount, and reads every\n"
         "tensor through, which also verifies checksums where the format has them. It says what\n"
         "is wrong and where, or nothing. It changes nothing, and a job may be running.\n"
-        "\n"
+        "\n" SOURCE_OPTIONS_HELP "\n"
         "Example:\n"
         "  npyfs check model.safetensors && echo sound\n",
 };
