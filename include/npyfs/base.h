@@ -14,7 +14,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define NPYFS_VERSION "1.0.0"
+#define NPYFS_VERSION "1.1.0"
 
 #ifdef __cplusplus
 #define NPYFS_API extern "C" __attribute__((visibility("default")))
