@@ -133,6 +133,7 @@ def test_mount_finds_the_helper_and_reads_fstab(prefix, mount, tmp_path):
 
 
 def test_the_tarball_builds_and_mounts_a_model(mount, tmp_path):
+    pytest.importorskip("numpy", minversion="2", reason="one of the two runs builds it")
     make("dist", build=tmp_path)
     (tarball,) = tmp_path.glob("npyfs-*.tar.gz")
     with tarfile.open(tarball) as archive:
