@@ -149,7 +149,7 @@ static int make_tensor(npyfs_arena *arena, const struct record *file, const stru
 {
     bool shared = file->kind == RECORD_SHARED;
     bool writable = shared && !arena->read_only;
-    void *data;
+    void *data = NULL;
     int rc = detach_require_unchanged(&arena->folder);
     if (rc == 0)
         rc = heap_map(&arena->heap, row->start, row->bytes, writable, &data);

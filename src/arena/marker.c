@@ -25,7 +25,7 @@
 #define MARKER_PREFIX "format "
 
 static const char *const data_files[] = {FILE_HEAP,      FILE_LEASES,    FILE_CATALOG,
-                                         FILE_LOG,       FILE_LOG_INDEX, FILE_CATALOG "-journal",
+                                         FILE_LOG,       FILE_LOG_INDEX, (FILE_CATALOG "-journal"),
                                          FILE_CHECKSUMS, FILE_RESERVE};
 
 static int remove_data_files(int folder)

@@ -77,7 +77,7 @@ static bool read_unchecked(void *context, uint64_t number, void *out_page)
 {
     const struct pages *pages = context;
     return pages->plain->xRead(pages->file, out_page, CATALOG_PAGE,
-                               (sqlite3_int64)(number * CATALOG_PAGE)) == SQLITE_OK;
+                               (sqlite3_int64)number * (sqlite3_int64)CATALOG_PAGE) == SQLITE_OK;
 }
 
 void pages_sum_all(struct pages *pages)

@@ -49,8 +49,9 @@ static int seek(struct lens lens, struct record_key key, struct record *out_reco
     const struct snapshot *snapshot = lens.snapshot;
     int rc = start_at(lens.catalog, "SELECT " RECORD_COLUMNS ", name FROM entries" AT_KEY, key,
                       NO_ARGS, out_row);
-    if (rc == 0)
-        rc = sql_step(*out_row, INTO(*out_record));
+    if (rc < 0)
+        return rc;
+    rc = sql_step(*out_row, INTO(*out_record));
     if (rc < 0 || !snapshot->object || (rc > 0 && out_record->birth <= snapshot->version))
         return rc;
     rc = start_at(lens.catalog, "SELECT " RECORD_COLUMNS ", name FROM history" AT_KEY AS_OF_VERSION,

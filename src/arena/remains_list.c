@@ -75,7 +75,7 @@ static int find_key_beyond(const struct search *search, const char *forward, cha
         key[size + 1] = '\0';
         for (int byte = (unsigned char)search->last[size] + 1; byte <= UCHAR_MAX; byte++) {
             sqlite3_stmt *rows;
-            const char *leaf = NULL;
+            const char *leaf = "";
             key[size] = (char)byte;
             int rc = start_at(search, forward, key, &rows);
             if (rc == 0)

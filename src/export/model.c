@@ -122,12 +122,13 @@ static int take_folder(void *context, const char *folder)
 static int visit_components(const struct export_job *job, npyfs_provider *files,
                             component_fn *visit, void *context)
 {
+    if (job->count == 0)
+        return 0;
     struct division division = {files, *job, visit, context};
-    division.rest.items = calloc(job->count + 1, sizeof(struct export_item *));
-    if (!division.rest.items)
+    size_t size = job->count * sizeof(struct export_item *);
+    if (!(division.rest.items = malloc(size)))
         return error_no_memory();
-    for (size_t i = 0; i < job->count; i++)
-        division.rest.items[i] = job->items[i];
+    memcpy(division.rest.items, job->items, size);
     int rc = files ? npyfs_provider_scopes(files, take_folder, &division) : 0;
     if (rc == 0)
         rc = take_folder(&division, "");

@@ -75,7 +75,7 @@ static int add_file(const struct scan *scan, const char *name)
     struct input *input = NULL;
     text_add_format(&path, "/proc/self/fd/%d/%s", scan->top_fd, name);
     int rc = path.failed ? text_status(&path) : input_open(path.data, &input);
-    if (rc == 0)
+    if (input)
         rc = add_input(scan->found, name, input);
     input_release(input);
     text_deinit(&path);

@@ -47,7 +47,7 @@ static void arrange_tiles(struct heat_map *map, const struct chart *chart)
     uint64_t count = chart->tensor->layout.items / height / width;
     uint64_t across = chart->rank > 3 ? count / chart->shape[0] : 0;
     double square = sqrt((double)count * (double)height / (double)width);
-    if ((double)across < square / 2 || (double)across > square * 2)
+    if (across == 0 || (double)across < square / 2 || (double)across > square * 2)
         across = max_u64(min_u64((uint64_t)ceil(square), count), 1);
     map->columns = (struct axis){.length = width, .tiles = across};
     map->rows = (struct axis){.length = height, .tiles = (count + across - 1) / across};

@@ -56,7 +56,7 @@ def test_signal_interrupts_an_open_on_a_single_thread(request, job, mount):
 
 def test_daemon_that_is_told_to_end_does_not_wait_for_the_job(job, mount):
     mnt = mount("-o", "wait=1000", "--arena", job.path)
-    future = jobs.in_thread(read, mnt / "w.npy")
+    future = jobs.in_thread((mnt / "w.npy").read_bytes)
     jobs.await_requests(job.path, 1)
     mnt.process.terminate()
     assert mnt.process.wait(60) == 0

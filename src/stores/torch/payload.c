@@ -61,7 +61,8 @@ static bool decode(struct decoder *decoder, const uint8_t *text, size_t size)
         }
         if (decoder->left-- == 0 || (decoder->lead ? *byte >> 6 != 2 : *byte >= 0x80))
             return false;
-        *decoder->out++ = (uint8_t)(decoder->lead ? decoder->lead << 6 | (*byte & 0x3f) : *byte);
+        *decoder->out++ =
+            decoder->lead ? (uint8_t)((unsigned)decoder->lead << 6 | (*byte & 0x3fu)) : *byte;
         decoder->lead = 0;
     }
     return true;
