@@ -152,7 +152,7 @@ def list_long(folder, rounds=7):
 TARGETS = {
     save_over: 0.5,
     save_cold: 1.3,
-    load_first: 1.6,
+    load_first: 1.1,
     load_second: 1.0,
     load_again: 1.0,
     sum_mapped: 1.0,

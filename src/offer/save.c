@@ -74,7 +74,7 @@ static int check_save(struct offer offer, uint64_t count, const struct layout *l
     const struct item *item = offer.item;
     if (!(item->flags & ITEM_TAKES_SAVES))
         return check_saves_are_wanted(offer);
-    if (count != 1)
+    if (count != 1 || !layout)
         return error_set(EINVAL, "found %ju arrays for the job's tensor %s, expected one",
                          (uintmax_t)count, item->name);
     const struct layout *held = &item->tensor->layout;

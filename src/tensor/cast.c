@@ -198,7 +198,7 @@ int cast_tensor(npyfs_tensor *source, const struct dtype *to, _Atomic uint64_t *
     int rc = retype(source, to->id, &layout);
     if (rc == 0)
         rc = retype(source, dtype_is_numpy(from) ? from->id : DTYPE_FLOAT32, &native);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     if (from->id == to->id || native.dtype == layout.dtype)
         return convert_tensor(source, &layout, out_tensor);

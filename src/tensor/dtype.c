@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define ROW(id, big_endian, name, descr, items, bytes)                                             \
-    [DTYPE_##id] = {DTYPE_##id, big_endian, name, descr, items, bytes, false}
+    [DTYPE_##id] = {DTYPE_##id, big_endian, false, name, descr, items, bytes}
 #define RECORD(name, code) "[('" name "', '|" code "')]"
 #define PLAIN(id, name, code, bytes) ROW(id, false, name, "'" code #bytes "'", 1, bytes)
 #define SWAPPED(id, code, bytes) ROW(id, true, ">" code #bytes, "'>" code #bytes "'", 1, bytes)
@@ -23,7 +23,7 @@
         X(IQ2_XS, "iq2_xs", 256, 74), X(IQ2_S, "iq2_s", 256, 82), X(IQ3_XXS, "iq3_xxs", 256, 98),  \
         X(IQ3_S, "iq3_s", 256, 110), X(NVFP4, "nvfp4", 64, 36)
 #define RAW_ONLY(id, name, items, bytes)                                                           \
-    [DTYPE_##id] = {DTYPE_##id, false, name, RECORD(name, "V" #bytes), items, bytes, true}
+    [DTYPE_##id] = {DTYPE_##id, false, true, name, RECORD(name, "V" #bytes), items, bytes}
 
 static const struct dtype known[DTYPE_COUNT] = {
     PLAIN(BOOL, "bool", "|b", 1),

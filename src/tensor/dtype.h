@@ -43,6 +43,8 @@ struct dtype {
     enum dtype_id id;
     /* Only for NumPy's types with an id; a DTYPE_OTHER has its byte orders in its descr. */
     bool big_endian;
+    /* See dtype_in_arena(). */
+    bool raw_only;
     /* The id in lower case ("float32", "q4_k"); else the bare descr (">f8", "[('a', '<i4')]"). */
     const char *name;
     /* The Python literal that numpy.save writes, in UTF-8; the raw form for types NumPy lacks. */
@@ -50,8 +52,6 @@ struct dtype {
     /* A block is one element, except for packed and quantized types. `block_bytes` may be 0. */
     uint32_t block_items;
     uint64_t block_bytes;
-    /* See dtype_in_arena(). */
-    bool raw_only;
 };
 
 /* The little-endian type with an id other than DTYPE_OTHER. */

@@ -299,7 +299,7 @@ int slice_open(const struct slice *slice, npyfs_tensor *source, npyfs_tensor **o
     *out_tensor = NULL;
     const struct layout *from = &source->layout;
     int rc;
-    if (from->dtype->block_items == 1)
+    if (from->dtype->block_items <= 1)
         rc = open_items(slice, source, out_tensor);
     else if (slice->layout.dtype != from->dtype)
         rc = open_widened(slice, source, out_tensor);

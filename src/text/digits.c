@@ -24,8 +24,7 @@ struct scaled {
 
 static char *append(char *out, const char *word)
 {
-    size_t size = strlen(word);
-    return (char *)memcpy(out, word, size) + size;
+    return mempcpy(out, word, strlen(word));
 }
 
 /* Eight digits, one to a byte with the first in the lowest, by splitting all lanes at once. */

@@ -201,7 +201,7 @@ static int open_version(struct vfs *vfs, const struct caller *caller, struct han
         node->shown_view = view_retain(handle->view);
     }
     vfs_unlock(vfs);
-    if (rc == 0)
+    if (rc == 0 && handle->view)
         report_notice(vfs, node, handle->view->notice);
     return rc;
 }

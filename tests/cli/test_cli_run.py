@@ -175,7 +175,7 @@ def test_it_says_which_python_lacks_the_package(cli, tmp_path):
 
 
 def test_the_package_is_found_beside_the_program(cli, tmp_path):
-    if not (BUILD / "python").is_dir() or "NPYFS_PYTHON_PACKAGE" in os.environ:
+    if not npyfs.__file__.startswith(f"{BUILD}/python/"):
         pytest.skip("the package is not in the program's build folder")
     (tmp_path / "torch.py").touch()
     done = run_python(cli, "import sys, torch; print(sys.modules['npyfs'].__file__)", tmp_path)

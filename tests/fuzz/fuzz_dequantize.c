@@ -66,7 +66,7 @@ static bool read_part(char *line, struct part *part, struct text *data)
     for (size_t left = good ? part->layout.bytes : 0, size; left > 0; left -= size)
         text_add(data, pattern, size = min_u64(left, strlen(pattern)));
     for (size_t at = part->offset; pattern[0] != '{' && at < data->size; at++)
-        data->data[at] = data->data[at] == '.' ? '\0' : data->data[at];
+        data->data[at] = (char)(data->data[at] == '.' ? '\0' : data->data[at]);
     return good;
 }
 

@@ -25,7 +25,7 @@ static void check_round_trip(npyfs_tensor *tensor)
     print(tensor, &first);
     fuzz_assert(text_read(first.data, first.size, &tensor->layout, &again) == 0);
     print(again, &second);
-    fuzz_assert(strcmp(first.data, second.data) == 0);
+    fuzz_assert(first.data && second.data && strcmp(first.data, second.data) == 0);
     npyfs_tensor_release(again);
     text_deinit(&first);
     text_deinit(&second);

@@ -123,9 +123,9 @@ static void find_box(const struct layout *whole, const struct chunking *chunking
 
 int hdf5_chunked_open(const struct index_item *item, npyfs_tensor **out_tensor)
 {
-    struct chunking chunking;
+    struct chunking chunking = {0};
     int rc = read_chunking(item, &chunking);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     size_t count = chunking.count, box_size = 2 * item->layout->rank;
     struct chunked_dataset *self = malloc(sizeof *self + count * sizeof *self->chunks);
