@@ -128,13 +128,13 @@ def write_llama(path, width=256):
 
 
 def generate(model):
-    command = ["llama-completion", "-m", model, "-p", "a", "-n", "12", "--temp", "0", "-t", "1"]
-    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "check": True}
-    return subprocess.run([*command, "--ignore-eos"], **options).stdout
+    """llama-completion prints through a logging thread, and now and then ends before that does."""
+    command = ["llama-simple", "-m", model, "-n", "12", "a"]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
 
 
 def test_llama_cpp_generates_from_the_mount_and_from_the_export(cli, mount, tmp_path):
-    require_tools("llama-quantize", "llama-completion")
+    require_tools("llama-quantize", "llama-simple")
     original, exported = tmp_path / "q.gguf", tmp_path / "o.gguf"
     write_llama(tmp_path / "m.gguf")
     command = ["llama-quantize", tmp_path / "m.gguf", original, "Q4_K_M"]
