@@ -28,7 +28,7 @@ def model_copy(folder):
     with scratch(folder) as path, mounted(fill_gib(path / "arena")) as mount:
         view, file, out = mount / "model.safetensors", path / "file", path / "out"
         subprocess.run(["cp", view, file], check=True)
-        return paired(lambda: copy(view, out), lambda: copy(file, out), 6)
+        return paired(lambda: copy(view, out), lambda: copy(file, out), 10)
 
 
 def model_stat(folder):

@@ -11,6 +11,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22 /* Linux 5.14; older kernels refuse it, which does no harm */
+#endif
+
 int file_read_at(int fd, uint64_t offset, void *buffer, size_t size)
 {
     for (size_t done = 0; done < size;) {
@@ -46,6 +50,12 @@ int file_write(int fd, const void *buffer, size_t size)
         done += n > 0 ? (size_t)n : 0;
     }
     return 0;
+}
+
+void memory_populate(const void *memory, size_t size)
+{
+    size_t skew = (uintptr_t)memory % (size_t)getpagesize();
+    madvise((char *)memory - skew, skew + size, MADV_POPULATE_READ);
 }
 
 static int map_input(struct input *input)

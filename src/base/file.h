@@ -13,6 +13,12 @@ int file_read_at(int fd, uint64_t offset, void *buffer, size_t size);
 int file_write_at(int fd, uint64_t offset, const void *buffer, size_t size);
 int file_write(int fd, const void *buffer, size_t size);
 
+/* A read of this size is most likely one of a series. */
+#define BULK_READ ((size_t)256 << 10)
+
+/* Maps the pages of a range at once, which is quicker than a fault for each. It may do nothing. */
+void memory_populate(const void *memory, size_t size);
+
 /* A regular file that someone else owns, open and mapped for reading. */
 struct input {
     struct refs refs;

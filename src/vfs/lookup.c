@@ -34,12 +34,12 @@ int lookup_give(struct vfs *vfs, pid_t thread, struct node *parent, const char *
     return give(vfs, thread, parent, leaf, kind, entry, seconds, out_info);
 }
 
-int lookup_give_blank(struct vfs *vfs, struct node *parent, const char *leaf, enum node_kind kind,
+int lookup_give_blank(struct vfs *vfs, struct node *parent, const char *leaf,
                       const struct entry *entry, struct node_info *out_info)
 {
     struct node *node;
     vfs_lock(vfs);
-    int rc = node_new(vfs, parent, leaf, kind, parent->view, entry, &node);
+    int rc = node_new(vfs, parent, leaf, NODE_VERSION, parent->view, entry, &node);
     if (rc == 0) {
         node->is_private = true;
         node_describe(node, out_info);
@@ -146,7 +146,8 @@ static int prepare_open(struct vfs *vfs, const struct request *request, const st
     struct entry entry = own ? own->node->entry : stored ? *stored : (struct entry){0};
     vfs_unlock(vfs);
     if (!own && !stored)
-        return views_look_up(vfs, request->parent, request->leaf, out_info);
+        return views_look_up(vfs, request->caller->thread, request->parent, request->leaf,
+                             out_info);
 
     bool shares = flags_write(request->flags) ? !(request->flags & O_TRUNC) && !entry.read_only
                                               : thread != 0 || own;
@@ -156,7 +157,7 @@ static int prepare_open(struct vfs *vfs, const struct request *request, const st
         if (rc == 0 || rc == -ENOENT)
             return rc;
     }
-    return lookup_give_blank(vfs, request->parent, request->leaf, NODE_VERSION, &entry, out_info);
+    return lookup_give_blank(vfs, request->parent, request->leaf, &entry, out_info);
 }
 
 int vfs_lookup(struct vfs *vfs, const struct caller *caller, struct node *parent, const char *leaf,
@@ -181,10 +182,10 @@ int vfs_lookup(struct vfs *vfs, const struct caller *caller, struct node *parent
     if (give_own(vfs, caller->thread, parent, leaf, exists, out_info))
         return 0;
     if (!exists)
-        return views_look_up(vfs, parent, leaf, out_info);
+        return views_look_up(vfs, caller->thread, parent, leaf, out_info);
     /* Each open of an offer gets a version of its own, whose size is known only then. */
     if (entry.offered)
-        return lookup_give_blank(vfs, parent, leaf, NODE_VERSION, &entry, out_info);
+        return lookup_give_blank(vfs, parent, leaf, &entry, out_info);
     return lookup_give(vfs, caller->thread, parent, leaf, &entry,
                        entry.read_only ? STORE_NAME_SECONDS : 0, out_info);
 }

@@ -12,7 +12,7 @@ int lookup_give(struct vfs *vfs, pid_t thread, struct node *parent, const char *
                 const struct entry *entry, double seconds, struct node_info *out_info);
 
 /* Gives the kernel a new private node. */
-int lookup_give_blank(struct vfs *vfs, struct node *parent, const char *leaf, enum node_kind kind,
+int lookup_give_blank(struct vfs *vfs, struct node *parent, const char *leaf,
                       const struct entry *entry, struct node_info *out_info);
 
 /* The user for whom this node of .errors was looked up. */

@@ -107,6 +107,19 @@ struct node *node_next(struct vfs *vfs, const struct node *parent, const char *l
     return NULL;
 }
 
+struct node *node_find_unopened_view(struct vfs *vfs, const struct node *parent, const char *leaf,
+                                     pid_t thread)
+{
+    struct table_link *link = thread ? table_find(&vfs->nodes, hash_name(parent, leaf)) : NULL;
+    for (; link; link = table_find_next(link)) {
+        struct node *node = CONTAINER_OF(link, struct node, link);
+        if (node->kind == NODE_VIEW && node->looked_up_by == thread && node_is_blank(node) &&
+            !node->unlinked && node_has_name(node, parent, leaf))
+            return node;
+    }
+    return NULL;
+}
+
 void node_move(struct vfs *vfs, struct node *node, struct node *parent, struct leaf *leaf)
 {
     struct node *old_parent = node->parent;

@@ -87,6 +87,10 @@ bool node_has_name(const struct node *node, const struct node *parent, const cha
 struct node *node_next(struct vfs *vfs, const struct node *parent, const char *leaf,
                        const struct node *previous);
 
+/* The blank node of a view that this thread has looked up and nobody has opened, or NULL. */
+struct node *node_find_unopened_view(struct vfs *vfs, const struct node *parent, const char *leaf,
+                                     pid_t thread);
+
 void node_move(struct vfs *vfs, struct node *node, struct node *parent, struct leaf *leaf);
 
 /* Notes that a thread's lookup gets the node, and describes it. Takes no reference. */

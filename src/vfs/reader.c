@@ -2,16 +2,6 @@
 
 #include "base/util.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22 /* Linux 5.14; older kernels refuse it, which does no harm */
-#endif
-
-/* A read of this size is most likely one of a series. */
-#define BULK_READ (256 * KIB)
-
 static int image_of(const struct reader *reader, uint64_t index, struct npy_image *image)
 {
     npyfs_tensor *tensor;
@@ -113,8 +103,6 @@ size_t reader_prepare(const struct reader *reader, uint64_t offset, size_t size,
     if (!memory)
         return reader->seekable && npy_image_read(image, offset, scratch, size) == 0 ? size : 0;
 
-    char *start = memory + (offset - image->header.size);
-    size_t skew = (uintptr_t)start % (size_t)getpagesize();
-    madvise(start - skew, skew + size, MADV_POPULATE_READ);
+    memory_populate(memory + (offset - image->header.size), size);
     return 0;
 }

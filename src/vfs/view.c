@@ -89,7 +89,29 @@ static bool is_bad_index(int rc)
     return rc == -ERANGE || rc == -EINVAL;
 }
 
-int views_look_up(struct vfs *vfs, struct node *parent, const char *leaf,
+/*
+ * The kernel answers a new node for a name that it knows with a second lookup, which would measure
+ * the view again. So a thread gets its last node back, unless that was opened.
+ */
+static int give_view(struct vfs *vfs, pid_t thread, struct node *parent, const char *leaf,
+                     const struct entry *entry, struct node_info *out_info)
+{
+    int rc = 0;
+    vfs_lock(vfs);
+    struct node *node = node_find_unopened_view(vfs, parent, leaf, thread);
+    if (node)
+        node_retain(node)->entry = *entry;
+    else
+        rc = node_new(vfs, parent, leaf, NODE_VIEW, parent->view, entry, &node);
+    if (rc == 0) {
+        node->is_private = true;
+        node_note_lookup(node, thread, out_info);
+    }
+    vfs_unlock(vfs);
+    return rc;
+}
+
+int views_look_up(struct vfs *vfs, pid_t thread, struct node *parent, const char *leaf,
                   struct node_info *out_info)
 {
     struct entry entry;
@@ -99,7 +121,7 @@ int views_look_up(struct vfs *vfs, struct node *parent, const char *leaf,
         return is_bad_index(rc) ? -ENOENT : rc;
     if (entry.folder)
         return lookup_give(vfs, 0, parent, leaf, &entry, 0, out_info);
-    return lookup_give_blank(vfs, parent, leaf, NODE_VIEW, &entry, out_info);
+    return give_view(vfs, thread, parent, leaf, &entry, out_info);
 }
 
 bool views_cover(struct vfs *vfs, const struct node *node)
@@ -217,6 +239,7 @@ int views_open(struct vfs *vfs, const struct caller *caller, struct node *node, 
     if (node->kind == NODE_VIEW) {
         handle->node = node_retain(node);
         node->readers++;
+        node->looked_up_by = 0;
     }
     vfs_unlock(vfs);
 
@@ -273,6 +296,8 @@ int views_read(struct handle *handle, uint64_t offset, size_t size, void *scratc
     int count = view_point(view, offset, size, scratch, parts);
     if (count >= 0)
         deliver(context, parts, count);
+    if (count > 0)
+        view_prepare(view, offset + size, size);
     view_release(view);
     return count < 0 ? count : 0;
 }

@@ -9,7 +9,7 @@
 #include "vfs/site.h"
 
 /* Looks up a name that has no entry of its own. -ENOENT if it is no view either. */
-int views_look_up(struct vfs *vfs, struct node *parent, const char *leaf,
+int views_look_up(struct vfs *vfs, pid_t thread, struct node *parent, const char *leaf,
                   struct node_info *out_info);
 
 /* Whether a file at the node's name would hide a view. */

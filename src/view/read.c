@@ -1,6 +1,7 @@
 /* Reading an open view, whatever its kind. */
 #include "view/view.h"
 
+#include "base/file.h"
 #include "base/util.h"
 
 #include <stdlib.h>
@@ -50,6 +51,17 @@ int view_point(struct view *view, uint64_t offset, size_t size, void *scratch,
         part->iov_len = (size_t)got;
     }
     return count;
+}
+
+void view_prepare(struct view *view, uint64_t offset, size_t size)
+{
+    size = view->ops->locate && size >= BULK_READ ? clip(view, offset, size) : 0;
+    for (size_t done = 0, step; done < size; done += step) {
+        const void *memory = NULL;
+        step = view->ops->locate(view, offset + done, size - done, &memory);
+        if (memory)
+            memory_populate(memory, step);
+    }
 }
 
 int view_copy(struct view *view, view_sink_fn *sink, void *context)

@@ -62,6 +62,10 @@ ssize_t view_read(struct view *view, uint64_t offset, void *buffer, size_t size)
 int view_point(struct view *view, uint64_t offset, size_t size, void *scratch,
                struct iovec out_parts[VIEW_MAX_PARTS]);
 
+/* Maps the memory of a large read that is likely to come, while the reader is busy with the last.
+ */
+void view_prepare(struct view *view, uint64_t offset, size_t size);
+
 /* Takes a piece of a view. Returns 0, or a negative errno value to end the copy. */
 typedef int view_sink_fn(void *context, const void *bytes, size_t size);
 
