@@ -144,14 +144,17 @@ void node_note_lookup(struct node *node, pid_t thread, struct node_info *out_inf
  * We never learn when a stat(2) is done with a node, so any other thread that has looked it up may
  * yet see its size. Where there is none, a save can use the node and needs no second attempt.
  */
-void node_note_open(struct node *node, pid_t thread, bool writer)
+void node_claim_for_writer(struct node *node, pid_t thread)
 {
-    if (thread == 0 || node->looked_up_by != thread)
-        return;
-    node->looked_up_by = 0;
-    if (writer && node->kind == NODE_VERSION && node->readers == 0 && !node->name_cached &&
-        !node->unlinked)
+    if (thread != 0 && node->looked_up_by == thread && node->kind == NODE_VERSION &&
+        node->readers == 0 && !node->name_cached && !node->unlinked)
         node->is_private = true;
+}
+
+void node_note_opened(struct node *node, pid_t thread)
+{
+    if (node->looked_up_by == thread)
+        node->looked_up_by = 0;
 }
 
 struct node *node_become_draft(struct node *node, const struct entry *entry)

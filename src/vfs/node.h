@@ -96,8 +96,14 @@ void node_move(struct vfs *vfs, struct node *node, struct node *parent, struct l
 /* Notes that a thread's lookup gets the node, and describes it. Takes no reference. */
 void node_note_lookup(struct node *node, pid_t thread, struct node_info *out_info);
 
-/* Notes a thread's open. For a writer, a version that nobody else can be using becomes blank. */
-void node_note_open(struct node *node, pid_t thread, bool writer);
+/* Makes a version blank if no thread but this writer can be using it. */
+void node_claim_for_writer(struct node *node, pid_t thread);
+
+/*
+ * Notes that a thread's open has ended. Until then the open is not among the node's readers, and
+ * only its lookup keeps a writer from claiming the node under it.
+ */
+void node_note_opened(struct node *node, pid_t thread);
 
 /* Turns a blank node into the shared node of a draft, and returns a new reference. */
 struct node *node_become_draft(struct node *node, const struct entry *entry);

@@ -169,7 +169,8 @@ static int open_unprepared(struct vfs *vfs, const struct caller *caller, struct 
                            int flags, struct handle **out_handle)
 {
     vfs_lock(vfs);
-    node_note_open(node, caller->thread, flags_write(flags));
+    if (flags_write(flags))
+        node_claim_for_writer(node, caller->thread);
     bool blank = node_is_blank(node);
     bool nameless = node->unlinked || (node->is_private && !blank);
     bool name_cached = node->name_cached;
@@ -204,7 +205,11 @@ static int open_asked(struct vfs *vfs, const struct caller *caller, struct node 
         rc = open_node(vfs, caller, node, flags, out_handle);
     } else {
         mark_free(vfs, mark);
-        return open_unprepared(vfs, caller, node, flags, out_handle);
+        rc = open_unprepared(vfs, caller, node, flags, out_handle);
+        vfs_lock(vfs);
+        node_note_opened(node, caller->thread);
+        vfs_unlock(vfs);
+        return rc;
     }
     mark_free(vfs, mark);
     return rc;

@@ -270,6 +270,32 @@ START_TEST(a_save_leaves_alone_a_node_that_another_thread_has_looked_up)
 }
 END_TEST
 
+static const struct provider_ops *arena_ops;
+
+/* Stands in for the arena's open once, to let a save and a removal come in the middle of it. */
+static int open_after_a_save_starts(npyfs_provider *provider, const char *path,
+                                    struct content **out_content)
+{
+    provider->ops = arena_ops;
+    struct handle *writer = open_file(&me, "x.npy", O_WRONLY | O_TRUNC);
+    assert_ok(write_at(writer, 0, npy(100, 0, 0)));
+    assert_ok(npyfs_arena_remove(arena, "x"));
+    return provider_open(provider, path, out_content);
+}
+
+START_TEST(a_save_leaves_alone_a_node_that_another_thread_is_opening)
+{
+    save("x.npy", 100, 1);
+    npyfs_provider *provider = npyfs_arena_provider(arena);
+    arena_ops = provider->ops;
+    struct provider_ops ops = *arena_ops;
+    ops.open = open_after_a_save_starts;
+    provider->ops = &ops;
+    ck_assert_msg(!open_file(&other, "x.npy", O_RDONLY), "the reader got the unfinished draft");
+    ck_assert(provider->ops == arena_ops);
+}
+END_TEST
+
 START_TEST(threads_with_no_id_get_their_second_attempts)
 {
     struct caller unknown = {0, getuid(), getgid()};
@@ -568,6 +594,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_loop_test(tests, a_second_attempt_outlasts_any_number_of_lookups_and_commits, 0,
                         COUNT_OF(kinds_of_open));
     tcase_add_test(tests, a_save_leaves_alone_a_node_that_another_thread_has_looked_up);
+    tcase_add_test(tests, a_save_leaves_alone_a_node_that_another_thread_is_opening);
     tcase_add_test(tests, threads_with_no_id_get_their_second_attempts);
     tcase_add_test(tests, every_state_of_a_draft_can_end_and_none_comes_back);
     tcase_add_test(tests, a_refusal_sticks_and_keeps_the_tensor);
