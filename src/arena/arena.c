@@ -183,6 +183,17 @@ int arena_attach(const char *path, const npyfs_options *options, enum folder_acc
     return 0;
 }
 
+void arena_shun_stopped(npyfs_arena *arena)
+{
+    for (size_t i = 0; i < GATE_COUNT; i++)
+        arena->gates[i].shuns_stopped = true;
+}
+
+bool arena_writer_is_stopped(const npyfs_arena *arena)
+{
+    return gate_holder_is_stopped(&arena->gates[GATE_WRITE]);
+}
+
 static int run_resize(struct writer *writer, void *capacity)
 {
     writer->totals.capacity = *(const uint64_t *)capacity;

@@ -25,6 +25,12 @@ bool arena_is_current(const npyfs_arena *arena);
 /* Makes the stamps of a handle that was just opened differ from all that `earlier` has shown. */
 void arena_succeed(npyfs_arena *arena, npyfs_arena *earlier);
 
+/* Makes a handle that was just opened time out at once behind a writer that is stopped. */
+void arena_shun_stopped(npyfs_arena *arena);
+
+/* After a timeout: whether the writer in the way is stopped, so that waiting longer is no use. */
+bool arena_writer_is_stopped(const npyfs_arena *arena);
+
 /* Removes an arena's files and then its folder. Processes that have it open can go on reading. */
 int arena_delete(const char *path);
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/futex.h"
+#include "base/process.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -34,7 +35,19 @@ void gate_reset(struct gate *gate)
 {
     if (gate->fd >= 0)
         close(gate->fd);
+    bool shuns_stopped = gate->shuns_stopped;
     gate_init(gate, gate->leases, gate->kind); /* a failure shows at the next entry */
+    gate->shuns_stopped = shuns_stopped;
+}
+
+static uint32_t holder_of(const struct gate *gate)
+{
+    return gate->leases->board->gates[gate->kind].holder;
+}
+
+bool gate_holder_is_stopped(const struct gate *gate)
+{
+    return process_is_stopped((pid_t)holder_of(gate));
 }
 
 static int timed_out(const struct gate *gate, int timeout_ms)
@@ -42,7 +55,13 @@ static int timed_out(const struct gate *gate, int timeout_ms)
     return error_set(ETIMEDOUT,
                      "timed out after %d ms: process %" PRIu32
                      " is writing to the arena; if it is stopped, resume or end it",
-                     timeout_ms, atomic_load(&gate->leases->board->gates[gate->kind].holder));
+                     timeout_ms, holder_of(gate));
+}
+
+static int found_stopped(const struct gate *gate)
+{
+    return error_set(ETIMEDOUT, "process %" PRIu32 " is stopped within a write to the arena",
+                     holder_of(gate));
 }
 
 static int lock_file(struct gate *gate, int64_t deadline, int timeout_ms)
@@ -51,14 +70,17 @@ static int lock_file(struct gate *gate, int64_t deadline, int timeout_ms)
     if (gate->contended)
         futex_sleep(exits, gate->left_at, COURTESY_NS);
     gate->contended = false;
-    for (;;) {
+    for (bool stalled = false;;) {
         uint32_t seen = *exits;
         int rc = leases_lock_gate(gate->fd, gate->kind, F_WRLCK);
         if (rc != -EAGAIN)
             return rc;
         if (clock_now(CLOCK_MONOTONIC) >= deadline)
             return timed_out(gate, timeout_ms);
+        if (stalled && gate->shuns_stopped && gate_holder_is_stopped(gate))
+            return found_stopped(gate);
         futex_sleep(exits, seen, DEATH_CHECK_NS);
+        stalled = *exits == seen;
     }
 }
 

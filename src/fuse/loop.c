@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "provider/waiter.h"
-#include "vfs/process.h"
+#include "base/process.h"
 
 #include <fcntl.h>
 #include <linux/fuse.h>

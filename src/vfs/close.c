@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "provider/name.h"
-#include "vfs/process.h"
+#include "base/process.h"
 #include "vfs/tail.h"
 #include "vfs/view.h"
 #include "vfs/view_feeder.h"

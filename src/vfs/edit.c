@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "base/grow.h"
-#include "vfs/process.h"
+#include "base/process.h"
 #include "vfs/view_feeder.h"
 
 #include <fcntl.h>

@@ -5,7 +5,7 @@
 #include "vfs/mark.h"
 
 #include "base/clock.h"
-#include "vfs/process.h"
+#include "base/process.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

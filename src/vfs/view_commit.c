@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 #include "vfs/edit.h"
-#include "vfs/process.h"
+#include "base/process.h"
 #include "vfs/site.h"
 #include "vfs/view_holder.h"
 

@@ -4,7 +4,7 @@
 #include "base/util.h"
 #include "text/read.h"
 #include "vfs/edit.h"
-#include "vfs/process.h"
+#include "base/process.h"
 #include "vfs/view.h"
 
 #include <inttypes.h>

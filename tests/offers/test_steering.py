@@ -256,7 +256,7 @@ def test_views_ask_once_and_feeding_never(arena, steered, mount):
 
 
 def test_the_order_of_computation_is_kept(arena, other, layered, cli, shm):
-    layered.offers.snapshot("job", dict.fromkeys(LAYERS, 2), ordered=LAYERS)
+    _offers.snapshot(arena, "job", dict.fromkeys(LAYERS, 2), ordered=LAYERS)
     other.snapshot("all")
     with npyfs.Arena(shm / "recorded") as recorded:
         _offers.store(recorded, {"run/old": 0, **dict.fromkeys(LAYERS[::-1], 0)}, LAYERS)
@@ -272,12 +272,12 @@ def test_a_jobs_snapshot_waits_for_nobody_and_leaves_the_arena_alone(arena, laye
     arena.update(kept=1, stale=2)
     with npyfs.Arena(arena.path) as stalled:
         jobs.in_thread(stalled.serve, {"theirs": 1}).result(60)
-        layered.offers.snapshot("s", {"run/x": 5}, remove=["stale"], metadata={"why": {"step": 4}})
+        _offers.snapshot(arena, "s", {"run/x": 5}, remove=["stale"], metadata={"why": {"step": 4}})
     snapshot = arena.open_snapshot("s")
     assert (dict(snapshot), snapshot.metadata) == ({"kept": 1, "run/x": 5}, {"why": {"step": 4}})
     assert "run/x" not in arena and "stale" in arena and arena.metadata == {}
     with pytest.raises(FileExistsError):
-        layered.offers.snapshot("s", {"run/x": 5})
+        _offers.snapshot(arena, "s", {"run/x": 5})
 
 
 @pytest.mark.parametrize(

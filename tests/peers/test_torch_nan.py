@@ -3,10 +3,14 @@
 import contextlib
 import copy
 import math
+import os
 import random
+import re
 
 import numpy as np
 import pytest
+
+from support.jobs import stopped_writer
 
 torch = pytest.importorskip("torch")
 
@@ -459,9 +463,31 @@ def test_a_fault_is_named_after_a_ctrl_c_inside_the_watch(arena, watch, monkeypa
 def test_the_scene_outwaits_a_lock(arena, watch, monkeypatch):
     loop = Loop()
     watch(loop)
-    raising_once(monkeypatch, "npyfs._offers.Offers.snapshot", TimeoutError())
+    raising_once(monkeypatch, "npyfs._offers.snapshot", TimeoutError())
     loop.loss(batch(0) * math.nan).backward()
     assert verdict(arena)[0] == "input"
+
+
+@pytest.mark.parametrize("on_demand", [False, True])
+def test_a_stopped_writer_costs_neither_a_wait_nor_the_scene(
+    arena, watch, monkeypatch, capsys, on_demand
+):
+    # With any wait, the test would time out.
+    monkeypatch.setattr("npyfs.torch._outlet._BUSY_TIMEOUT_S", 3600)
+    monkeypatch.setattr("npyfs.torch._scene._PATIENCE_S", 3600)
+    arena["run/params/old"] = 1
+    loop = Loop()
+    with stopped_writer(arena) as writer, pytest.warns(RuntimeWarning, match=f"{writer} is stopped"):
+        watcher = watch(loop, on_demand=on_demand, every=1, writable=True, history=5)
+        loop(3)
+        if on_demand:
+            assert npyfs.open(arena.path)["run/step"] == 3
+        loop.loss(batch(0) * math.nan).backward()
+        watcher.stop()
+    place = re.search("snapshot run-first-nan of (.*); .* is locked", capsys.readouterr().err)[1]
+    assert os.path.dirname(place) == os.path.dirname(arena.path) and not arena.snapshots()
+    with npyfs.Arena(place) as spare:
+        assert verdict(spare)[0] == "input" and scene(spare)[1]["run/step"] == 3
 
 
 def test_names_of_snapshots(arena, watch):

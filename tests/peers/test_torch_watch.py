@@ -2,17 +2,13 @@
 
 import inspect
 import math
-import os
-import random
-import signal
-import subprocess
-import sys
-import time
 import types
 import warnings
 
 import numpy as np
 import pytest
+
+from support.jobs import stopped_writer
 
 torch = pytest.importorskip("torch")
 
@@ -160,36 +156,12 @@ def test_a_failure_warns_once_and_training_goes_on(shm, model, optimizer, clock)
     assert arena["run/step"] == watch.step == 22
 
 
-def stop_inside_a_commit(writer, arena):
-    probe = npyfs.Arena(arena.path, timeout=0.05)
-    while True:
-        arena.wait("other/0", timeout=60)
-        time.sleep(random.uniform(0, 0.005))
-        writer.send_signal(signal.SIGSTOP)
-        os.waitpid(writer.pid, os.WUNTRACED)
-        try:
-            probe["probe"] = 0
-        except TimeoutError:
-            return
-        writer.send_signal(signal.SIGCONT)
-
-
 def test_a_stopped_writer_does_not_hold_training_up(arena, model, optimizer):
-    program = """if True:
-        import npyfs, sys
-        arena = npyfs.Arena(sys.argv[1])
-        while True:
-            arena.update({f"other/{i}": i for i in range(100)})
-    """
     # With this handle's own patience, the test would time out.
     watch = npyfs.torch.watch(npyfs.Arena(arena.path, timeout=3600), model, optimizer)
-    with subprocess.Popen([sys.executable, "-c", program, arena.path]) as writer:
-        try:
-            stop_inside_a_commit(writer, arena)
-            with pytest.warns(RuntimeWarning, match=f"TimeoutError.*process {writer.pid}"):
-                train(model, optimizer, 5)
-        finally:
-            writer.kill()
+    with stopped_writer(arena) as writer:
+        with pytest.warns(RuntimeWarning, match=f"TimeoutError.*process {writer}"):
+            train(model, optimizer, 5)
     watch.publish()
     assert arena["run/step"] == 5
 

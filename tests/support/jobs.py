@@ -1,11 +1,17 @@
 """Jobs that offer tensors, and ways to tell what their readers are doing."""
 
 import contextlib
+import os
+import random
+import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Future
 from pathlib import Path
+
+import npyfs
 
 from .mounts import eventually
 
@@ -38,6 +44,37 @@ def looping(arena, prefix="run", size=1000):
             yield job
         finally:
             job.kill()
+
+
+WRITER = """
+import npyfs, sys
+arena = npyfs.Arena(sys.argv[1])
+while True:
+    arena.update({f"other/{i}": i for i in range(100)})
+"""
+
+
+@contextlib.contextmanager
+def stopped_writer(arena):
+    """Gives the id of a process that is stopped while it holds the arena's writer lock."""
+    with (
+        npyfs.Arena(arena.path, timeout=0.05) as probe,
+        subprocess.Popen([sys.executable, "-c", WRITER, arena.path]) as writer,
+    ):
+        try:
+            while True:
+                arena.wait("other/0", timeout=60)
+                time.sleep(random.uniform(0, 0.005))
+                writer.send_signal(signal.SIGSTOP)
+                os.waitpid(writer.pid, os.WUNTRACED)
+                try:
+                    probe["probe"] = 0
+                except TimeoutError:
+                    break
+                writer.send_signal(signal.SIGCONT)
+            yield writer.pid
+        finally:
+            writer.kill()
 
 
 def requests(arena):

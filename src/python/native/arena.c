@@ -1,6 +1,8 @@
 /* What arenas have beyond other providers: shared tensors, versions, waits and snapshots. */
 #include "native.h"
 
+#include "arena/arena.h"
+
 #define HANDLE "npyfs.arena"
 
 static void destroy_handle(PyObject *handle)
@@ -21,7 +23,7 @@ static int parse_optional_name(PyObject *object, void *out_name)
     return object == Py_None || PyArg_Parse(object, "y", out_name);
 }
 
-static PyObject *arena_open(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *open_arena(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *path;
     unsigned long long capacity, timeout_ms, wait_ms = 0;
@@ -41,6 +43,21 @@ static PyObject *arena_open(PyObject *Py_UNUSED(module), PyObject *args)
     if (!handle)
         npyfs_arena_close(arena);
     return handle;
+}
+
+static PyObject *shun_stopped(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    npyfs_arena *arena;
+    if (!parse_arena(handle, &arena))
+        return NULL;
+    arena_shun_stopped(arena);
+    return result_none(0);
+}
+
+static PyObject *writer_is_stopped(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    npyfs_arena *arena;
+    return parse_arena(handle, &arena) ? PyBool_FromLong(arena_writer_is_stopped(arena)) : NULL;
 }
 
 static PyObject *arena_provider(PyObject *Py_UNUSED(module), PyObject *handle)
@@ -149,7 +166,9 @@ static PyObject *arena_usage(PyObject *Py_UNUSED(module), PyObject *handle)
 }
 
 PyMethodDef arena_functions[] = {
-    {"arena_open", arena_open, METH_VARARGS, NULL},
+    {"arena_open", open_arena, METH_VARARGS, NULL},
+    {"arena_shun_stopped", shun_stopped, METH_O, NULL},
+    {"arena_writer_is_stopped", writer_is_stopped, METH_O, NULL},
     {"arena_provider", arena_provider, METH_O, NULL},
     {"arena_share", arena_share, METH_VARARGS, NULL},
     {"arena_version", arena_version, METH_VARARGS, NULL},

@@ -75,14 +75,13 @@ class Offers:
     """
 
     def __init__(self, arena: "Arena", own: Callable[[Request], object]) -> None:
-        self._provider = arena._provider
         # Whoever has the method usually has this object too, and must stay free to be collected.
         self._own = weakref.WeakMethod(own) if inspect.ismethod(own) else lambda: own
         self._listed: list[tuple[str, Offer]] = []
         self._requests: dict[int, Request] = {}
         self._saves: list[tuple[bytes, _native.TensorHandle | None]] = []
         callback = functools.partial(_answer_own, weakref.ref(self))
-        self._job = _native.job_start(self._provider, callback)
+        self._job = _native.job_start(arena._provider, callback)
         #: Counts a step, and returns pending().
         self.step: Callable[[], bool] = functools.partial(_native.job_step, self._job)
         #: Whether a request or a save has come since the last call of requests().
@@ -139,22 +138,23 @@ class Offers:
         _native.job_sleep(self._job, math.ceil(min(max(seconds, 0), _LONGEST_SLEEP_S) * 1000))
         return self.pending()
 
-    def snapshot(
-        self,
-        name: str,
-        values: Mapping[str, object],
-        ordered: Collection[str] = (),
-        remove: Iterable[str] = (),
-        metadata: Mapping[str, object] | None = None,
-    ) -> None:
-        """A snapshot of the stored tensors with these changes, which the arena itself never shows.
 
-        It holds no job's offers, and waits for none.
-        """
-        keys = {key: [value] for key, value in (metadata or {}).items()}
-        changes = json.dumps(keys, allow_nan=False) if keys else None
-        rows, removed = _rows(values, ordered), _joined(remove)
-        _native.offers_keep(self._provider, rows, removed, changes, _names.encode(name))
+def snapshot(
+    arena: "Arena",
+    name: str,
+    values: Mapping[str, object],
+    ordered: Collection[str] = (),
+    remove: Iterable[str] = (),
+    metadata: Mapping[str, object] | None = None,
+) -> None:
+    """A snapshot of the stored tensors with these changes, which the arena itself never shows.
+
+    It holds no job's offers, and waits for none.
+    """
+    keys = {key: [value] for key, value in (metadata or {}).items()}
+    changes = json.dumps(keys, allow_nan=False) if keys else None
+    rows, removed = _rows(values, ordered), _joined(remove)
+    _native.offers_keep(arena._provider, rows, removed, changes, _names.encode(name))
 
 
 def store(

@@ -1,17 +1,19 @@
 """A watch's part of an arena: its prefix, its stored copies, and how it reports trouble."""
 
 import functools
+import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable
 
-from .. import _offers
+from .. import _native, _offers
 from .._arena import Arena
 from .._store import Path
 from ._passes import ACTIVATIONS, INPUTS
 from ._values import Values, storable
 
-# How long training waits for an arena that another process keeps locked.
+# How long training waits for an arena that another process keeps locked, if that one runs.
 _BUSY_TIMEOUT_S = 0.5
 
 
@@ -44,6 +46,8 @@ class Outlet:
         # The timeout belongs to a handle, so this needs its own.
         opener = arena._opener() if isinstance(arena, Arena) else functools.partial(Arena, arena)
         self.arena = opener() if patient else opener(timeout=_BUSY_TIMEOUT_S)
+        if not patient:
+            _native.arena_shun_stopped(self.arena._arena)
         self.prefix = prefix.rstrip("/") + "/" if prefix else ""
         self.warn = warn
         self.offers: _offers.Offers | None = None
@@ -68,6 +72,15 @@ class Outlet:
     def ignored(self, name: str) -> None:
         advice = "it reaches the job only in params/, buffers/ and optimizer/, with writable=True"
         self.warn_once(f"the save over {name} was ignored: {advice}", "ignored")
+
+    def is_behind_a_stopped_writer(self) -> bool:
+        return _native.arena_writer_is_stopped(self.arena._arena)
+
+    def spare(self) -> "Outlet":
+        """The same prefix in a new arena, beside this one if it can be."""
+        parent, name = os.path.split(self.arena.path)
+        place = parent if os.access(parent, os.W_OK) else None
+        return Outlet(tempfile.mkdtemp(prefix=f"{name}-", dir=place), self.prefix, (), self.warn)
 
     def room(self) -> int:
         used, capacity = self.arena.usage()
@@ -98,7 +111,6 @@ class Outlet:
         return next((n for n in self._stored if self.arena.version(n) > self._version), None)
 
     def snapshot(self, name: str, values: Values, metadata: Values | None) -> None:
-        assert self.offers
         full, ordered, stale = self._prepared(values)
         keyed = {self.prefix + key: value for key, value in (metadata or {}).items()}
-        self.offers.snapshot(name, full, ordered, stale, keyed or None)
+        _offers.snapshot(self.arena, name, full, ordered, stale, keyed or None)

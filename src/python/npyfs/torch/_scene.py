@@ -1,5 +1,6 @@
 """Keeping the scene of a fault or of a crash as a snapshot."""
 
+import contextlib
 import errno
 import itertools
 import time
@@ -53,7 +54,21 @@ def keep(
     culprit: str | None = None,
     metadata: Values | None = None,
 ) -> str:
-    """Takes the snapshot PREFIX-ENDING, with as many of the values as fit. Returns what it did."""
+    """Takes the snapshot PREFIX-ENDING, with as many of the values as fit. Returns what it did.
+
+    If the arena stays locked, the snapshot goes to a new one.
+    """
+    try:
+        return _take(outlet, ending, values, culprit, metadata)
+    except TimeoutError as error:
+        with contextlib.closing(outlet.spare()) as spare:
+            done = _take(spare, ending, values, culprit, metadata)
+        return f"{done}; {outlet.arena.path} is locked: {error.strerror}"
+
+
+def _take(
+    outlet: Outlet, ending: str, values: Values, culprit: str | None, metadata: Values | None
+) -> str:
     stem = outlet.prefix.replace("/", "-") + ending
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     name, room = next(names), outlet.room()
@@ -66,7 +81,7 @@ def keep(
         except FileExistsError:
             name = next(names)
         except TimeoutError:
-            if time.monotonic() > deadline:
+            if outlet.is_behind_a_stopped_writer() or time.monotonic() > deadline:
                 raise
         except OSError as error:
             # The arena rounds sizes up, and its filesystem may be fuller than it is.
