@@ -1,9 +1,9 @@
 #include "fuse/loop.h"
 
 #include "base/clock.h"
+#include "base/process.h"
 #include "base/util.h"
 #include "provider/waiter.h"
-#include "base/process.h"
 
 #include <fcntl.h>
 #include <linux/fuse.h>

@@ -44,7 +44,7 @@ int job_find_requests(struct job *job, struct numbers *out_requests);
 
 /*
  * Visits and removes the saves, oldest first. The tensor of one that is only noted is NULL. If the
- * name has an index added, as in "w[42]", the tensor is whole, but only that slice is to be taken.
+ * name has an index added, as in "w[42]", the tensor has the values of that slice.
  */
 typedef int job_save_fn(void *context, const char *name, npyfs_tensor *tensor);
 int job_take_saves(struct job *job, job_save_fn *visit, void *context);

@@ -131,22 +131,22 @@ static int pass_on_with_parents(struct routing *routing, struct change *change, 
     return 0;
 }
 
-/* A scalar has no part but the whole. */
+/* The values of a slice go under the name with its index. */
 static int add_values(struct manifest *save, const struct item *item, const char *index,
-                      npyfs_tensor *tensor)
+                      npyfs_tensor *values)
 {
     struct text name = {0};
-    text_add_format(&name, "%s%s", item->name, index && tensor->layout.rank > 0 ? index : "");
+    text_add_format(&name, "%s%s", item->name, index ? index : "");
     int rc = text_status(&name);
     if (rc == 0)
-        rc = manifest_add(save, name.data, ITEM_FILLED, tensor);
+        rc = manifest_add(save, name.data, ITEM_FILLED, values);
     text_deinit(&name);
     return rc;
 }
 
-/* `tensor` is the first of `count` arrays, or NULL. Unless `index` is NULL, only that is new. */
+/* `tensor` is the first of `count` arrays, or NULL. `index` and `part` are as in a change. */
 static int deliver(struct routing *routing, struct offer offer, uint64_t count,
-                   npyfs_tensor *tensor, const char *index)
+                   npyfs_tensor *tensor, const char *index, npyfs_tensor *part)
 {
     const struct item *item = offer.item;
     int rc = check_save(offer, count, tensor ? &tensor->layout : NULL);
@@ -157,7 +157,7 @@ static int deliver(struct routing *routing, struct offer offer, uint64_t count,
     struct manifest **save = &routing->deliveries[offer.offerer - routing->census->offerers].save;
     if (!*save && (rc = manifest_new(save)) < 0)
         return rc;
-    return item->flags & ITEM_TAKES_SAVES ? add_values(*save, item, index, tensor)
+    return item->flags & ITEM_TAKES_SAVES ? add_values(*save, item, index, index ? part : tensor)
                                           : manifest_add(*save, item->name, 0, item->tensor);
 }
 
@@ -170,7 +170,7 @@ static int deliver_file(struct routing *routing, struct offer offer, const char 
     if (rc == 0 && content->entry.array_count > 0)
         rc = content->ops->array(content, 0, &tensor);
     if (rc == 0)
-        rc = deliver(routing, offer, content->entry.array_count, tensor, NULL);
+        rc = deliver(routing, offer, content->entry.array_count, tensor, NULL, NULL);
     npyfs_tensor_release(tensor);
     content_release(content);
     return rc;
@@ -220,7 +220,9 @@ static int deliver_put(struct routing *routing, struct offer offer, const struct
 {
     npyfs_tensor *first = change->tensor_count ? change->tensors[0] : NULL;
     int rc = check_undoes_nothing(offer, change);
-    return rc < 0 ? rc : deliver(routing, offer, change->tensor_count, first, change->index);
+    return rc < 0
+               ? rc
+               : deliver(routing, offer, change->tensor_count, first, change->index, change->part);
 }
 
 static int route_to_file(struct routing *routing, struct offer offer, struct change *change)

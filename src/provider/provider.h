@@ -136,8 +136,12 @@ struct change {
     const char *name;
     /* Unless 0: -ESTALE if the file at `path` is missing or has another stamp. */
     uint64_t expected_stamp;
-    /* For CHANGE_PUT: the index, as in "[42]", of all that is new, if that is known. */
+    /*
+     * For CHANGE_PUT, if only a slice is new: its index, as in "[42]", and its values. A job gets
+     * just these, so over an offer the tensor may be the outline that peek() gave.
+     */
     const char *index;
+    npyfs_tensor *part;
     /*
      * Borrowed. A draft from the provider's allocate() is adopted with no copy, once: after the
      * commit it is readable but loses NPYFS_TENSOR_WRITABLE. Any other tensor is copied, before

@@ -2,8 +2,8 @@
 #include "vfs/edit.h"
 
 #include "base/clock.h"
-#include "provider/name.h"
 #include "base/process.h"
+#include "provider/name.h"
 #include "vfs/tail.h"
 #include "vfs/view.h"
 #include "vfs/view_feeder.h"

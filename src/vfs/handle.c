@@ -1,7 +1,7 @@
 #include "vfs/handle.h"
 
-#include "vfs/edit.h"
 #include "base/process.h"
+#include "vfs/edit.h"
 #include "vfs/view.h"
 #include "vfs/view_feeder.h"
 

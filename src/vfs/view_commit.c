@@ -1,9 +1,9 @@
 /* Which closes and syncs commit what a feeder has taken. The static functions need its lock. */
 #include "vfs/view_feeder_inside.h"
 
+#include "base/process.h"
 #include "base/util.h"
 #include "vfs/edit.h"
-#include "base/process.h"
 #include "vfs/site.h"
 #include "vfs/view_holder.h"
 
@@ -54,18 +54,12 @@ int feeder_check_lines(struct vfs *vfs, const struct handle *handle)
     return rc;
 }
 
-/* Lets go of vfs->names early where the commit has to wait for a job. */
-static int commit_at(struct vfs *vfs, struct handle *handle, const struct site *site, bool *locked)
+static int commit_at(struct vfs *vfs, struct handle *handle, const struct site *site)
 {
     struct feed feed;
     int rc = feed_init(&feed, handle, site);
     if (rc < 0)
         return rc;
-    struct entry entry;
-    if (feed.index && provider_stat(site->provider, feed.path, &entry) == 0 && entry.offered) {
-        pthread_rwlock_unlock(&vfs->names);
-        *locked = false;
-    }
     vfs_lock(vfs);
     struct attributes attributes = handle->node->entry.attributes;
     vfs_unlock(vfs);
@@ -90,11 +84,10 @@ static int commit(struct vfs *vfs, struct handle *handle)
         return 0;
 
     struct site site;
-    bool locked = true;
     pthread_rwlock_rdlock(&vfs->names);
     rc = site_init(&site, vfs, handle->node, NULL);
     if (rc == 0) {
-        rc = commit_at(vfs, handle, &site, &locked);
+        rc = commit_at(vfs, handle, &site);
         if (rc < 0)
             refuse(vfs, handle->node, NULL, rc);
         remove_empty_file(&site);
@@ -102,8 +95,7 @@ static int commit(struct vfs *vfs, struct handle *handle)
         /* As on tmpfs, writing to a file that was removed is no error. */
         rc = rc == -ENOENT ? 0 : refuse(vfs, handle->node, NULL, rc);
     }
-    if (locked)
-        pthread_rwlock_unlock(&vfs->names);
+    pthread_rwlock_unlock(&vfs->names);
     site_deinit(&site);
     vfs_lock(vfs);
     vfs->changes++;

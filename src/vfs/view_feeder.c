@@ -1,10 +1,10 @@
 /* What a writer's requests do to its feeder. view_commit.c has the closes. */
 #include "vfs/view_feeder_inside.h"
 
+#include "base/process.h"
 #include "base/util.h"
 #include "text/read.h"
 #include "vfs/edit.h"
-#include "base/process.h"
 #include "vfs/view.h"
 
 #include <inttypes.h>

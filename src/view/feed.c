@@ -52,7 +52,8 @@ static int conform(npyfs_tensor *values, const struct layout *to, npyfs_tensor *
     return rc;
 }
 
-static int put(struct feed *feed, npyfs_tensor *tensor, uint64_t expected_stamp)
+/* `part` has the values of the feed's slice, and is NULL if that has no index. */
+static int put(struct feed *feed, npyfs_tensor *tensor, npyfs_tensor *part, uint64_t expected_stamp)
 {
     struct change change = {.kind = CHANGE_PUT,
                             .flags = CHANGE_PARENTS,
@@ -60,6 +61,7 @@ static int put(struct feed *feed, npyfs_tensor *tensor, uint64_t expected_stamp)
                             .name = feed->name,
                             .expected_stamp = expected_stamp,
                             .index = feed->index,
+                            .part = part,
                             .tensors = &tensor,
                             .tensor_count = 1};
     if (feed->created && feed->attributes) {
@@ -79,7 +81,7 @@ static int feed_new(struct feed *feed, const void *bytes, size_t size)
     feed->created = true;
     int rc = feed->kind->parse(bytes, size, NULL, feed->form, &values);
     if (rc == 0)
-        rc = put(feed, values, feed->stamp);
+        rc = put(feed, values, NULL, feed->stamp);
     feed->created = rc == 0 || created_before;
     npyfs_tensor_release(values);
     return rc;
@@ -98,7 +100,7 @@ static int feed_whole(struct feed *feed, const struct layout *present, const voi
     if (rc == 0)
         rc = conform(values, &layout, &stored);
     if (rc == 0)
-        rc = put(feed, stored, feed->stamp);
+        rc = put(feed, stored, NULL, feed->stamp);
     npyfs_tensor_release(stored);
     npyfs_tensor_release(values);
     return rc;
@@ -143,7 +145,7 @@ static int patch_copy(struct feed *feed, npyfs_tensor *present, uint64_t stamp,
         rc = convert_tensor(copy, &stored, &result);
     }
     if (rc == 0)
-        rc = put(feed, result, stamp);
+        rc = put(feed, result, part, stamp);
     npyfs_tensor_release(result);
     npyfs_tensor_release(copy);
     return rc;
@@ -173,17 +175,30 @@ static int parse_part(const struct feed *feed, const struct layout *present, con
     return rc == -ERANGE ? -EINVAL : rc;
 }
 
+/* A job patches its own tensor, so an offer is not waited for: its outline is enough. */
+static int load_to_patch(const struct feed *feed, struct entry *out_entry,
+                         npyfs_tensor **out_tensor)
+{
+    int rc = view_load(feed->provider, feed->path, false, out_entry, out_tensor);
+    if (rc != 0 || out_entry->offered)
+        return rc;
+    npyfs_tensor_release(*out_tensor);
+    return view_load(feed->provider, feed->path, true, out_entry, out_tensor);
+}
+
 /* -ESTALE if someone else replaced the tensor meanwhile. */
 static int try_part(struct feed *feed, const void *bytes, size_t size)
 {
     struct entry entry;
     struct slice slice;
     npyfs_tensor *present, *part = NULL;
-    int rc = view_load(feed->provider, feed->path, true, &entry, &present);
+    int rc = load_to_patch(feed, &entry, &present);
     if (rc != 0)
         return rc;
     rc = parse_part(feed, &present->layout, bytes, size, &slice, &part);
-    if (rc == 0 && entry.shared && present->layout.dtype->block_items == 1)
+    if (rc == 0 && entry.offered)
+        rc = put(feed, present, part, entry.stamp);
+    else if (rc == 0 && entry.shared && present->layout.dtype->block_items == 1)
         rc = patch_in_place(feed, present, entry.stamp, &slice, part);
     else if (rc == 0)
         rc = patch_copy(feed, present, entry.stamp, &slice, part);

@@ -124,11 +124,11 @@ def test_saves_from_the_shell(arena, steered, mount, tmp_path):
     assert sorted(os.listdir(mnt / "run")) == ["copy.npy", "count.npy", "grad.npy", "w.npy"]
 
 
-def test_a_slice_reaches_the_job_with_its_index(arena, steered, mount):
+def test_a_slice_is_sent_alone_to_a_job_that_comes_to_no_safe_point(arena, steered, mount):
     run = mount("--arena", arena.path) / "run"
     script = "echo 5 > 'w.txt[1]'; echo 6 > 'copy.txt[:1]'; echo 7 > 'count.txt[...]'"
-    steered.serve_during(lambda: sh(script, cwd=run))
-    assert steered.saves() == [("run/w[1]", [1, 5]), ("run/copy[:1]", [6, 0]), ("run/count", 7)]
+    sh(script, cwd=run)
+    assert steered.saves() == [("run/w[1]", 5), ("run/copy[:1]", [6]), ("run/count[...]", 7)]
 
 
 @pytest.mark.parametrize("name, changed", [("run/w", [1, 9]), ("run/copy", [0, 9])])

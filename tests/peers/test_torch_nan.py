@@ -477,7 +477,10 @@ def test_a_stopped_writer_costs_neither_a_wait_nor_the_scene(
     monkeypatch.setattr("npyfs.torch._scene._PATIENCE_S", 3600)
     arena["run/params/old"] = 1
     loop = Loop()
-    with stopped_writer(arena) as writer, pytest.warns(RuntimeWarning, match=f"{writer} is stopped"):
+    with (
+        stopped_writer(arena) as writer,
+        pytest.warns(RuntimeWarning, match=f"{writer} is stopped"),
+    ):
         watcher = watch(loop, on_demand=on_demand, every=1, writable=True, history=5)
         loop(3)
         if on_demand:

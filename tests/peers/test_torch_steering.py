@@ -17,7 +17,7 @@ from support.processes import sh
 torch = pytest.importorskip("torch")
 
 from torch.optim import lr_scheduler  # noqa: E402
-from torch_kit import Loop, batch, frozen, while_stepping  # noqa: E402
+from torch_kit import Loop, batch, frozen  # noqa: E402
 
 import npyfs.torch  # noqa: E402
 
@@ -81,26 +81,44 @@ def test_saves_reach_the_job(arena, on_demand):
 def test_a_slice_undoes_no_step_of_the_rest(arena, mount, on_demand):
     loop, twin = Loop(), Loop()
     params = mount("--arena", arena.path) / "run/params"
-    # On demand, a second slice of one tensor would wait until the first was applied.
-    second = "head" if on_demand else "stem"
-    script = (
-        f"echo 1 2 > 'stem.weight.txt[::-2, 0]'; echo 3 > '{second}.weight.txt[None,...,0,-1,]'"
-    )
+    script = "echo 1 2 > 'stem.weight.txt[::-2, 0]'; echo 3 > 'stem.weight.txt[None,...,0,-1,]'"
     for each in loop, twin:
         each.model.eval()  # Without dropout, the two take the same steps.
     with loop.watch(arena, writable=True, on_demand=on_demand, every=2):
         loop(2)
         loop.optimizer.zero_grad()
         loss = loop.loss()
-        with torch.no_grad():  # These passes serve the reads, and the writes have to wait.
-            while_stepping(lambda: loop.model(batch(0)), lambda: sh(script, cwd=params))
+        sh(script, cwd=params)
         loss.backward()
         loop.optimizer.step()
     twin(3)
     expected = twin.model.state_dict()
     expected["stem.weight"][1::2, 0] = torch.tensor([2, 1])
-    expected[f"{second}.weight"][0, -1] = 3
+    expected["stem.weight"][0, -1] = 3
     assert all(torch.equal(each, expected[name]) for name, each in loop.model.named_parameters())
+
+
+def test_slices_change_what_numpy_would(arena, mount):
+    loop, expected = Loop(), np.zeros((3, 4, 5), np.float32)
+    loop.model.register_buffer("cube", torch.zeros(expected.shape))
+    buffers = mount("--arena", arena.path) / "run/buffers"
+    indices = {
+        "1": 1,
+        "::-1, None, -1": np.s_[::-1, None, -1],
+        "..., 3:0:-2": np.s_[..., 3:0:-2],
+        "2, ::-3, ..., None, 1:": np.s_[2, ::-3, ..., None, 1:],
+        "-1, 0, 4": np.s_[-1, 0, 4],
+        "0:0:-1": np.s_[0:0:-1],
+    }
+    chance = np.random.default_rng(0)
+    with loop.watch(arena, writable=True):
+        loop()
+        for text, index in indices.items():
+            expected[index] = chance.random(expected[index].shape)
+            with open(buffers / f"cube.npy[{text}]", "wb") as file:
+                np.save(file, expected[index])
+        loop()
+    np.testing.assert_array_equal(loop.model.cube, expected)
 
 
 def test_a_save_that_comes_too_late_is_reported(arena):

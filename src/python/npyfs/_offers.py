@@ -109,7 +109,7 @@ class Offers:
     def saves(self) -> list[tuple[str, Tensor | None]]:
         """Takes the saves, oldest first. Those from before a request are here once it is known.
 
-        Of one that is named as "w[42]", only that slice is to be taken.
+        One that is named as "w[42]" has the values of that slice.
         """
         _native.job_take_saves(self._job, self._saves)
         taken, self._saves = self._saves, []

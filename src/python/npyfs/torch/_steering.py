@@ -21,7 +21,7 @@ _RATE = re.compile(re.escape(GROUPS) + r"(\d+)/lr")
 
 class _Save(NamedTuple):
     tensor: Tensor
-    part: str | None  #: If only a slice of it counts, what stands between its brackets.
+    part: str | None  #: If the values are a slice's, what stands between its brackets.
 
 
 class Steering:
@@ -39,7 +39,7 @@ class Steering:
         if tensor is None:
             self._outlet.ignored(self._outlet.prefix + name)
         elif name == PAUSE_AT:
-            self.pause_at = int(tensor.numpy())
+            self.pause_at = int(tensor.numpy().item())
         else:
             earlier = [] if part is None else self.waiting.get(name, [])
             self.waiting[name] = [*earlier, _Save(tensor, part)]
@@ -52,7 +52,7 @@ class Steering:
             for save in saves:
                 try:
                     self._write(name, save, values)
-                except (ValueError, TypeError, RuntimeError) as error:
+                except (ValueError, TypeError, IndexError, RuntimeError) as error:
                     self._outlet.warn(f"the save over {self._outlet.prefix}{name} failed: {error}")
         if waiting:
             self.warn_of_ranks()
@@ -77,16 +77,19 @@ class Steering:
     def _write(self, name: str, save: _Save, values: Values) -> None:
         if name not in values:
             raise ValueError("the job has no such tensor any more")
-        target, tensor = values[name], save.tensor
-        if tensor.shape != tuple(np.shape(target)):
-            raise ValueError(f"found shape {tensor.shape}, expected {tuple(np.shape(target))}")
+        target, tensor, terms = values[name], save.tensor, _terms(save.part)
+        expected = np.broadcast_to(False, tuple(np.shape(target)))[terms].shape
+        if tensor.shape != expected:
+            raise ValueError(f"found shape {tensor.shape}, expected {expected}")
+        if 0 in expected:
+            return
         if rate := _RATE.fullmatch(name):
-            self.rates.save(int(rate[1]), float(tensor.numpy()))
+            self.rates.save(int(rate[1]), float(tensor.numpy().item()))
         elif isinstance(target, torch.Tensor):
-            _fill(target, save)
+            _fill(target, terms, to_torch(tensor))
             self._repaired |= self.spoiled
         elif isinstance(target, np.ndarray):
-            np.copyto(target, tensor.numpy(), "unsafe", _mask(save))
+            target[terms] = tensor.numpy()
         else:
             self._state.set_number(name, tensor.numpy().item())
 
@@ -97,21 +100,40 @@ def _term(text: str) -> Any:
     return ... if text == "..." else None if text == "None" else int(text)
 
 
-def _mask(save: _Save) -> Any:
-    """True for the elements that count. The library has checked the index."""
-    terms = (save.part or "").replace(" ", "").split(",")
-    mask = np.zeros(save.tensor.shape, bool)
-    mask[tuple(_term(term) for term in terms if term not in ("", "()"))] = True
-    return mask
+def _terms(part: str | None) -> tuple[Any, ...]:
+    """The library has checked the index."""
+    texts = (part or "").replace(" ", "").split(",")
+    return tuple(_term(text) for text in texts if text not in ("", "()"))
 
 
-def _fill(target: torch.Tensor, save: _Save) -> None:
-    saved = to_torch(save.tensor)
+def _assign(target: torch.Tensor, terms: tuple[Any, ...], values: torch.Tensor) -> None:
+    """As target[terms] = values in NumPy. Torch takes no negative steps."""
+    skipped = target.dim() - sum(term not in (None, ...) for term in terms)
+    axis = 0
+    for term in terms:
+        if term is ...:
+            axis += skipped
+        elif term is None:
+            target, axis = target.unsqueeze(axis), axis + 1
+        elif isinstance(term, int):
+            target = target.select(axis, term)
+        else:
+            span = range(target.shape[axis])[term]
+            if span.step < 0:
+                span, values = span[::-1], values.flip(axis)
+            target = target[(*[slice(None)] * axis, slice(span.start, span.stop, span.step))]
+            axis += 1
+    target.copy_(values)
+
+
+def _fill(target: torch.Tensor, terms: tuple[Any, ...], saved: torch.Tensor) -> None:
     converted = saved.to(target.dtype)
     if not is_finite(converted) and is_finite(saved):
         raise ValueError(f"it has values that overflow {target.dtype}")
     with torch.inference_mode(False), torch.no_grad():
-        if save.part is not None:
-            mask = torch.from_numpy(_mask(save))
-            converted = torch.where(mask, converted, target.detach().cpu().to_dense())
-        target.detach().copy_(converted.to_sparse() if target.is_sparse else converted)
+        if target.is_sparse:
+            dense = target.detach().to_dense()
+            _assign(dense, terms, converted)
+            target.detach().copy_(dense.to_sparse())
+        else:
+            _assign(target.detach(), terms, converted)
