@@ -104,9 +104,8 @@ struct model {
 
 static size_t stem_size(const char *name)
 {
-    const char *list = strstr(name, ".safetensors" LIST_SUFFIX);
-    if (list)
-        return (size_t)(list - name);
+    if (matches("*.safetensors" LIST_SUFFIX, name))
+        return strlen(name) - strlen(".safetensors" LIST_SUFFIX);
     size_t size = (size_t)(strrchr(name, '.') - name);
     if (matches("?*.@(pt.tar|pth.tar|ckpt.tar|+([!.]).gz|+([!.]).z)", name))
         return (size_t)((const char *)memrchr(name, '.', size) - name);

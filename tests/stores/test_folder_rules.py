@@ -10,7 +10,7 @@ from small_stores import safetensors, write_store
 from support import pickles
 from support.archives import refusal
 from support.sources import assert_release_still_works, assert_source, read_source
-from support.stores import listing, safetensors_entry, safetensors_file
+from support.stores import listing, safetensors_entry, safetensors_file, safetensors_of
 
 
 def write_list(path, weight_map, **metadata):
@@ -72,6 +72,12 @@ def shards_from_zero(folder):
 def test_shards_that_count_from_zero(tmp_path):
     shards_from_zero(tmp_path)
     assert_source(tmp_path, {"w0": 0, "w1": 1, "w2": 2})
+
+
+def test_a_shard_may_have_the_name_of_a_list_within_its_own(cli, tmp_path):
+    name = "a.safetensors.index.json-00001-of-00001.safetensors"
+    (tmp_path / name).write_bytes(safetensors_of({"w": ("U8", (1,), b"1")}))
+    assert cli("ls", tmp_path).stdout.startswith("w\t")
 
 
 def variant_shards(folder, list_name="m.safetensors.index.fp16.json"):
