@@ -163,6 +163,14 @@ def test_bad_external_entries_are_refused(tmp_path, entries, words):
     assert "tensor w: " in message and words in message
 
 
+def test_the_default_of_a_functions_attribute(tmp_path):
+    defaults = [helper.make_attribute("table", tensor([1, 2])), helper.make_attribute("axis", 1)]
+    function = helper.make_function("d", "F", [], [], [], [], attribute_protos=defaults)
+    onnx.save(helper.make_model(graph(), functions=[function]), tmp_path / "m.onnx")
+    found = {name: array.tolist() for name, array in read_all(tmp_path / "m.onnx").items()}
+    assert found == {"functions/F/table": [1, 2]}
+
+
 def test_what_cannot_be_shown_is_named(cli, tmp_path):
     tensors = [Tensor(name="new", data_type=99), tensor([1], "cut"), tensor([1], "fine")]
     tensors[1].segment.end = 1

@@ -13,7 +13,7 @@
 enum { MODEL_PRODUCER = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MODEL_METADATA = 14,
        MODEL_TRAINING = 20, MODEL_FUNCTION = 25 };
 enum { TRAINING_INITIALIZATION = 1, TRAINING_ALGORITHM = 2 };
-enum { FUNCTION_NAME = 1, FUNCTION_NODE = 7 };
+enum { FUNCTION_NAME = 1, FUNCTION_NODE = 7, FUNCTION_DEFAULT = 11 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE_INITIALIZER = 15 };
 enum { NODE_OUTPUT = 2, NODE_NAME = 3, NODE_OPERATOR = 4, NODE_ATTRIBUTE = 5 };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_FLOAT = 2, ATTRIBUTE_INT = 3, ATTRIBUTE_STRING = 4,
@@ -133,6 +133,8 @@ static int read_body(struct onnx_model *model, struct wire_range body, uint64_t 
             rc = onnx_add_tensor(model, field.bytes, true);
         else if (node_field == GRAPH_NODE && field_holds(&field, GRAPH_SPARSE_INITIALIZER))
             rc = onnx_add_sparse(model, field.bytes, true);
+        else if (node_field == FUNCTION_NODE && field_holds(&field, FUNCTION_DEFAULT))
+            rc = read_attribute(model, field.bytes, depth);
         text_truncate(&model->name, size);
     }
     return rc;
