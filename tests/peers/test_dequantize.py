@@ -158,6 +158,23 @@ def test_compressed_tensors_with_small_floats(shown, preset):
         assert_shows(found, {"layer.weight": expected})
 
 
+@pytest.mark.parametrize("undone_at", ["input", "weight_output"])
+def test_rotated_weights_are_refused_if_they_need_rotated_activations(shown, undone_at):
+    library = pytest.importorskip("compressed_tensors.transform")
+    steps = [
+        library.TransformArgs(targets="Linear", location=at) for at in ("weight_input", undone_at)
+    ]
+    groups = {"v": library.TransformScheme(type="hadamard", apply=steps)}
+    transforms = library.TransformConfig(config_groups=groups).model_dump(mode="json")
+    config = configured("compressed-tensors", transform_config=transforms, sparsity_config={})
+    parts = in_layer({"weight": torch.ones(2, 2).to(torch.int8), "weight_scale": torch.ones(1)})
+    if undone_at == "input":
+        with pytest.raises(OSError, match="a transform of the input"):
+            shown(parts, config)
+    else:
+        assert_shows(shown(parts, config), {"layer.weight": torch.ones(2, 2)})
+
+
 def bare_package(name):
     """Makes a package importable without running its start, which wants a whole training stack."""
     if name not in sys.modules:

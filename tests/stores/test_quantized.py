@@ -161,6 +161,9 @@ def test_each_missing_part_is_an_error_that_names_it(tmp_path, family):
     ("change", "words"),
     [
         ({"checkpoint_format": "marlin"}, "marlin"),
+        ({"is_marlin_format": True}, "marlin"),
+        ({"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24-bitmask"),
+        ({"config_groups": {"a": {}, "b": {"format": "lut-b"}}}, "lut-b"),
         ({"checkpoint_format": "gptq_p"}, "gptq_p"),
         ({"quant_method": "awq", "version": "gemv"}, "gemv"),
         ({"quant_method": "other"}, '"other"'),

@@ -32,18 +32,6 @@ static int find_settings(const struct layer_parts *parts, struct settings_cache 
     return 0;
 }
 
-/* These store weights under names that no family has, so their layers would pass unnoticed. */
-static int check_format(const json_t *settings)
-{
-    static const char *const refused[] = {"marlin", "marlin-24", "bitblas", "lut-b"};
-    for (size_t i = 0; i < COUNT_OF(refused); i++)
-        if (settings_say(settings, "format", refused[i]) ||
-            settings_say(settings, "checkpoint_format", refused[i]))
-            return error_set(ENOTSUP, "found the format %s, which npyfs cannot dequantize",
-                             refused[i]);
-    return 0;
-}
-
 /* Whether all parts were written through an overlay, whose user may name tensors freely. */
 static bool is_all_new(const struct layer_parts *parts)
 {
@@ -111,7 +99,7 @@ static int make_sense(struct layer *layer, struct settings_cache *cache)
     if (rc == -EINVAL && !family)
         rc = 0;
     if (rc == 0)
-        rc = check_format(settings);
+        rc = settings_check(settings);
     if (rc == 0 && family)
         rc = apply_family(layer, family, &reading);
     json_decref(settings);

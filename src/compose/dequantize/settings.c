@@ -212,6 +212,60 @@ char *settings_find_unknown_method(struct settings_cache *cache)
     return method;
 }
 
+/* These store weights under names that no family has, so their layers would pass unnoticed. */
+static int check_format(const json_t *settings)
+{
+    static const char *const refused[] = {"marlin", "marlin-24",      "bitblas",
+                                          "lut-b",  "sparse-bitmask", "sparse-24-bitmask"};
+    const char *found =
+        json_is_true(json_object_get(settings, "is_marlin_format")) ? "marlin" : NULL;
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        if (settings_say(settings, "format", refused[i]) ||
+            settings_say(settings, "checkpoint_format", refused[i]))
+            found = refused[i];
+    return found ? error_set(ENOTSUP, "found the format %s, which npyfs cannot dequantize", found)
+                 : 0;
+}
+
+/* Weights that were rotated to meet rotated activations are wrong in a model that rotates none. */
+static int check_transform(const json_t *transform)
+{
+    const json_t *steps = json_object_get(transform, "apply");
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const char *location = settings_string(json_array_get(steps, i), "location");
+        if (strcmp(location, "weight_input") != 0 && strcmp(location, "weight_output") != 0)
+            return error_set(ENOTSUP,
+                             "found a transform of the %s in its transform_config, expected "
+                             "only those of weights",
+                             location);
+    }
+    return 0;
+}
+
+static int check_groups(const json_t *settings, int (*check)(const json_t *group))
+{
+    const char *name;
+    json_t *group;
+    json_object_foreach(json_object_get(settings, "config_groups"), name, group)
+    {
+        int rc = check(group);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
+
+int settings_check(const json_t *settings)
+{
+    int rc = check_format(settings);
+    if (rc == 0)
+        rc = check_format(json_object_get(settings, "sparsity_config"));
+    if (rc == 0)
+        rc = check_groups(settings, check_format);
+    return rc < 0 ? rc
+                  : check_groups(json_object_get(settings, "transform_config"), check_transform);
+}
+
 const char *settings_string(const json_t *settings, const char *key)
 {
     const char *value = json_string_value(json_object_get(settings, key));

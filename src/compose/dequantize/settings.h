@@ -32,6 +32,9 @@ int settings_find(struct settings_cache *cache, const struct input *weights, jso
 /* Gives the first quant_method met so far that no family has, for free(); or NULL. */
 char *settings_find_unknown_method(struct settings_cache *cache);
 
+/* -ENOTSUP for settings, which may be NULL, of a model whose weights no family can give. */
+int settings_check(const json_t *settings);
+
 /* These take NULL for the settings. The string is "" if the member is none. */
 const char *settings_string(const json_t *settings, const char *key);
 bool settings_say(const json_t *settings, const char *key, const char *expected);
