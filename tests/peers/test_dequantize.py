@@ -175,6 +175,16 @@ def test_rotated_weights_are_refused_if_they_need_rotated_activations(shown, und
         assert_shows(shown(parts, config), {"layer.weight": torch.ones(2, 2)})
 
 
+def test_exponents_that_are_stored_as_floats_are_not_taken_for_scales(shown):
+    library = pytest.importorskip("compressed_tensors", minversion="0.21")
+    scheme = library.quantization.preset_name_to_scheme("MXFP4A16", ["Linear"])
+    scheme.weights.scale_dtype = torch.bfloat16
+    state = {"weight": random(2, 32), "weight_scale": torch.ones(2, 1)}
+    parts = library.compressors.MXFP4PackedCompressor.compress(state, scheme)
+    with pytest.raises(ValueError, match="expected exponents of one byte"):
+        shown(in_layer(parts), configured("compressed-tensors"))
+
+
 def bare_package(name):
     """Makes a package importable without running its start, which wants a whole training stack."""
     if name not in sys.modules:

@@ -180,6 +180,39 @@ def test_settings_that_cannot_be_followed_are_refused(cli, tmp_path, change, wor
     assert done.returncode == 1 and words in done.stderr
 
 
+MARK = {"comfy_quant": np.frombuffer(b'{"format": "any"}', "u1")}
+ONE_SCALE = {"weight_scale": np.ones((1, 1), "f4")}
+MXFP8 = {"weight": ("F8_E4M3", np.ones((2, 32), "u1")), "weight_scale": np.ones((2, 1), "u1")}
+WIDE_NVFP4 = nvfp4()[0] | {
+    "weight": np.ones((2, 8), "u1"),
+    "weight_scale": ("F8_E4M3", np.ones((2, 1), "u1")),
+}
+
+
+@pytest.mark.parametrize(
+    ("parts", "method", "words"),
+    [
+        (WIDE_NVFP4, None, "its settings are missing"),
+        (MXFP8, None, "its settings are missing"),
+        (WIDE_NVFP4 | MARK, "modelopt", "a.comfy_quant"),
+        (MXFP8 | MARK, None, "a.comfy_quant"),
+        ({"weight": np.ones((1, 4), "i1")} | ONE_SCALE | MARK, None, "a.comfy_quant"),
+        (WIDE_NVFP4 | {"pre_quant_scale": np.ones(16, "f2")}, "modelopt", "a.pre_quant_scale"),
+        ({"weight": np.ones((1, 16), "u1")} | ONE_SCALE, "modelopt", "a.weight_scale"),
+    ],
+)
+def test_variants_that_only_look_like_a_family_are_refused(tmp_path, parts, method, words):
+    model(tmp_path, (parts, method and {"quant_method": method}, None))
+    with pytest.raises((OSError, ValueError), match=words):
+        read_all(tmp_path)
+
+
+def test_comfyuis_plain_fp8_loses_its_mark(tmp_path):
+    parts = {"weight": fp8()[0]["weight"]} | ONE_SCALE | MARK
+    expected = model(tmp_path, (parts, None, fp8(1)[2]))
+    stores.assert_same_arrays(read_all(tmp_path), expected)
+
+
 def test_a_method_that_is_unknown_is_named(cli, tmp_path):
     save(
         tmp_path / "model.safetensors", {"a.W_q": np.ones(2, "u1")} | NORM, {"quant_method": "hqq"}

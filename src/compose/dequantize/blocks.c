@@ -97,6 +97,15 @@ int blocks_take_scales(struct reading *reading, enum role role, uint64_t size, e
                               divide_up(reading->formula.columns, size));
 }
 
+int blocks_take_exponents(struct reading *reading, enum role role)
+{
+    int rc = part_take(reading, role);
+    enum dtype_id type = part_type(reading, role);
+    if (rc == 0 && type != DTYPE_UINT8 && type != DTYPE_FLOAT8_E8M0FNU)
+        rc = part_unexpected(reading, role, "exponents of one byte");
+    return rc < 0 ? rc : blocks_take_scales(reading, role, MX_BLOCK, DTYPE_FLOAT8_E8M0FNU);
+}
+
 int blocks_take_floats(struct reading *reading, enum role role, unsigned bits)
 {
     int rc = part_take(reading, role);

@@ -21,6 +21,9 @@ int blocks_take(struct reading *reading, enum role role, enum term term);
  */
 int blocks_take_scales(struct reading *reading, enum role role, uint64_t size, enum dtype_id type);
 
+/* The same for a power of two for every MX_BLOCK elements. Wider types could mean other things. */
+int blocks_take_exponents(struct reading *reading, enum role role);
+
 /* Takes a part whose bytes are a stream of floats of `bits` each, and gives the result its shape.
  */
 int blocks_take_floats(struct reading *reading, enum role role, unsigned bits);

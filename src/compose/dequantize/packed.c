@@ -103,7 +103,7 @@ static int read_floats(struct reading *reading)
     uint64_t size = axis_from_end(part_layout(reading, ROLE_PACKED), 0);
     bool six_bits = size == axis_from_end(part_layout(reading, ROLE_SCALE), 0) * (MX_BLOCK * 6 / 8);
     int rc = blocks_take_floats(reading, ROLE_PACKED, six_bits ? 6 : 4);
-    return rc < 0 ? rc : blocks_take_scales(reading, ROLE_SCALE, MX_BLOCK, DTYPE_FLOAT8_E8M0FNU);
+    return rc < 0 ? rc : blocks_take_exponents(reading, ROLE_SCALE);
 }
 
 static int read_packed(struct reading *reading)

@@ -42,7 +42,7 @@ static bool claims_scaled(const struct reading *reading)
                has_part(parts, ROLE(SCALE_INV)) ||
                part_type(reading, ROLE_LAYER_SCALE) == DTYPE_FLOAT8_E8M0FNU;
     if (codes == DTYPE_UINT8)
-        return has_part(parts, ROLE(SCALE_2)) || is_float8(scale) || (promised && !has_scale) ||
+        return has_part(parts, ROLE(SCALE_2)) || is_float8(scale) || promised ||
                (is_layer && scale == DTYPE_UINT8);
     /* Codes are floats once they were loaded from a mount and saved again. */
     return (is_layer && has_part(parts, ROLE(SCALE_INV))) ||
@@ -63,22 +63,49 @@ static int read_float4(struct reading *reading, enum role scale)
 {
     int rc = blocks_take_floats(reading, ROLE_WEIGHT, 4);
     bool nvfp4 = has_part(reading->parts, ROLE(SCALE_2)) || is_float8(part_type(reading, scale));
+    /* ModelOpt's int4 has these names too, with scales that are floats. */
+    if (rc == 0 && !nvfp4 && part_type(reading, ROLE_WEIGHT) == DTYPE_UINT8)
+        return blocks_take_exponents(reading, scale);
     if (rc < 0 || !nvfp4)
         return rc < 0 ? rc : blocks_take_scales(reading, scale, MX_BLOCK, DTYPE_FLOAT8_E8M0FNU);
     rc = blocks_take_scales(reading, scale, NVFP4_BLOCK, DTYPE_FLOAT8_E4M3FN);
     return rc < 0 ? rc : part_take_numbers(reading, ROLE_SCALE_2, 1, &reading->formula.multiplier);
 }
 
+/*
+ * ComfyUI has ModelOpt's names and shapes, but tiles its scales of one byte, and may rotate int8.
+ * Its files have no settings, and not all of them mark their layers.
+ */
+static int check_variant(struct reading *reading, enum role scale)
+{
+    if (has_part(reading->parts, ROLE(PRE_QUANT_SCALE)))
+        return error_set(ENOTSUP, "found the part %s, expected a layer whose input is not smoothed",
+                         part_name(reading->parts, ROLE_PRE_QUANT_SCALE).text);
+    if (!reading->parts->tensors[scale])
+        return 0;
+    const struct layout *scales = part_layout(reading, scale);
+    bool may_be_tiled = scale == ROLE_SCALE && scales->items > 1 && scales->dtype->block_bytes == 1;
+    if (!has_part(reading->parts, ROLE(COMFY_QUANT)))
+        return may_be_tiled && !reading->settings ? error_no_settings() : 0;
+    if (may_be_tiled || !is_float8(part_type(reading, ROLE_WEIGHT)))
+        return error_set(ENOTSUP, "found the part %s, expected it only in a layer of plain fp8",
+                         part_name(reading->parts, ROLE_COMFY_QUANT).text);
+    return part_take(reading, ROLE_COMFY_QUANT);
+}
+
 static int read_scaled(struct reading *reading)
 {
     enum role scale = scale_role(reading);
     enum dtype_id codes = part_type(reading, ROLE_WEIGHT);
+    int rc = check_variant(reading, scale);
+    if (rc < 0)
+        return rc;
     /* In an fp8 model, int8 holds pairs of float4. */
     if (codes == DTYPE_UINT8 || codes == DTYPE_FLOAT4_E2M1FN ||
         (codes == DTYPE_INT8 && scale != ROLE_SCALE))
         return read_float4(reading, scale);
 
-    int rc = part_take_grid(reading, ROLE_WEIGHT, TERM_CODE);
+    rc = part_take_grid(reading, ROLE_WEIGHT, TERM_CODE);
     if (rc == 0)
         rc = reading_set_shape(reading, ROLE_WEIGHT,
                                axis_from_end(part_layout(reading, ROLE_WEIGHT), 0));
