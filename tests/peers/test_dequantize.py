@@ -89,6 +89,24 @@ def test_fp8_with_float4_experts(shown):
     assert_shows(shown(parts, configured("fp8", weight_block_size=[128, 128])), expected)
 
 
+@pytest.mark.parametrize("name", ["gate_up_proj", "down_proj"])
+@pytest.mark.parametrize("shape", [(2, 4, 4), (2, 8, 4), (2, 5, 3)])
+def test_fbgemm_experts(shown, monkeypatch, name, shape):
+    """transformers arranges the parts. Its kernel needs a GPU, so the test has its own."""
+    module = pytest.importorskip("transformers.integrations.fbgemm_fp8")
+
+    def quantize(rows):
+        scales = rows.abs().amax(1) / 448
+        return (rows / scales[:, None]).to(torch.float8_e4m3fn), scales
+
+    monkeypatch.setattr(module, "quantize_fp8_per_row", quantize, raising=False)
+    experts = object.__new__(module.FbgemmFp8Llama4TextExperts)
+    monkeypatch.setattr(module, "get_module_from_name", lambda *_: (experts, name))
+    weight = random(*shape)
+    parts = module.FbgemmFp8Quantize(None).convert({name: [weight]})
+    assert_shows(shown(parts, configured("fbgemm_fp8")), {name: weight}, rtol=1 / 16)
+
+
 GROUPS = {"strategy": "group", "group_size": 32}
 COMPRESSED = [
     ("float-quantized", {"num_bits": 8, "type": "float", "strategy": "tensor"}),

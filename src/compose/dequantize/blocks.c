@@ -58,6 +58,15 @@ static bool covers_whole_rows(const struct layout *part, const struct layout *we
     return axis == part->rank;
 }
 
+/* FBGEMM's experts have a scale for each column, even where its shape is that of one for rows. */
+static bool scales_columns_of_experts(const struct reading *reading, const struct layout *part)
+{
+    const struct layout *weight = &reading->formula.layout;
+    return settings_say(reading->settings, "quant_method", "fbgemm_fp8") && weight->rank == 3 &&
+           part->rank == 3 && part->shape[0] == weight->shape[0] &&
+           part->shape[1] == weight->shape[2] && part->shape[2] == 1;
+}
+
 int blocks_take(struct reading *reading, enum role role, enum term term)
 {
     int rc = part_take_grid(reading, role, term);
@@ -67,6 +76,12 @@ int blocks_take(struct reading *reading, enum role role, enum term term)
     struct grid *grid = &reading->formula.grids[term];
     if (term == TERM_SCALE && part->dtype->id == DTYPE_UINT8)
         grid_set_floats(grid, 8, DTYPE_FLOAT8_E8M0FNU);
+    if (scales_columns_of_experts(reading, part)) {
+        grid->line_size = reading->formula.columns * part->dtype->block_bytes;
+        grid->matrix_lines = 1;
+        grid->matrix_rows = grid->block_rows = axis_from_end(weight, 1);
+        return 0;
+    }
     if (covers_whole_rows(part, weight)) {
         grid_set_runs(grid, weight->items / reading->formula.columns / part->items);
         return 0;
