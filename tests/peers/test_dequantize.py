@@ -322,3 +322,23 @@ def test_mlx(shown, mode, bits, group):
         expected[f"{name}.weight"] = np.array(mx.dequantize(*made, **options, dtype=mx.float32))
     config = {"quantization": {**settings, "head": own}}
     assert_shows(shown(parts, config), expected)
+
+
+@pytest.mark.parametrize(
+    "own",
+    [{"bits": 8}, *({"mode": mode} for mode in ("affine", "mxfp4", "mxfp8", "nvfp4"))],
+    ids=str,
+)
+def test_what_an_mlx_layers_own_settings_omit_is_not_the_models(shown, own):
+    mx, nn = pytest.importorskip("mlx.core"), pytest.importorskip("mlx.nn")
+    settings, model = {"group_size": 32, "bits": 8}, nn.Module()
+    model.head = nn.Linear(128, 3, bias=False)
+    nn.quantize(model, **settings, class_predicate=lambda *_: own)
+    head = model.head
+    options = {"group_size": head.group_size, "bits": head.bits, "mode": head.mode}
+    expected = mx.dequantize(
+        head.weight, head.scales, head.get("biases"), **options, dtype=mx.float32
+    )
+    parts = {f"head.{k}": torch.from_numpy(np.array(v)) for k, v in head.parameters().items()}
+    found = shown(parts, {"quantization": {**settings, "head": own}})
+    assert_shows(found, {"head.weight": np.array(expected)}, rtol=1e-6)

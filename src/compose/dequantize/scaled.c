@@ -9,6 +9,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define MLX_AFFINE_BLOCK 64
+
 static bool settings_promise_scales(const json_t *settings)
 {
     static const char *const methods[] = {"fp8", "fbgemm_fp8", "compressed-tensors", "modelopt"};
@@ -128,13 +130,25 @@ static bool claims_mlx(const struct reading *reading)
            (has_part(parts, ROLE(BIASES)) || part_type(reading, ROLE_SCALES) == DTYPE_UINT8);
 }
 
-/* A layer may have settings of its own, under its name. */
-static uint64_t mlx_setting(const struct reading *reading, const char *key)
+/* A layer may have settings of its own, under its name. What those omit comes from their mode. */
+static void find_mlx_settings(const struct reading *reading, uint64_t *out_bits,
+                              uint64_t *out_group)
 {
     const char *leaf = path_leaf(reading->parts->path);
     size_t size = strlen(leaf), tail = strlen(".weight" NAME_SUFFIX);
     const json_t *own = size > tail ? json_object_getn(reading->settings, leaf, size - tail) : NULL;
-    return json_count(json_object_get(json_object_get(own, key) ? own : reading->settings, key));
+    const json_t *settings = json_is_object(own) ? own : reading->settings;
+    *out_bits = json_count(json_object_get(settings, "bits"));
+    *out_group = json_count(json_object_get(settings, "group_size"));
+    if (settings != own)
+        return;
+    bool mxfp8 = settings_say(own, "mode", "mxfp8");
+    if (*out_bits == 0)
+        *out_bits = mxfp8 ? 8 : 4;
+    if (*out_group == 0)
+        *out_group = mxfp8 || settings_say(own, "mode", "mxfp4") ? MX_BLOCK
+                     : settings_say(own, "mode", "nvfp4")        ? NVFP4_BLOCK
+                                                                 : MLX_AFFINE_BLOCK;
 }
 
 static int read_mlx_affine(struct reading *reading, unsigned bits, uint64_t group)
@@ -162,7 +176,8 @@ static int read_mlx(struct reading *reading)
 {
     if (!reading->settings)
         return error_no_settings();
-    uint64_t bits = mlx_setting(reading, "bits"), group = mlx_setting(reading, "group_size");
+    uint64_t bits, group;
+    find_mlx_settings(reading, &bits, &group);
     int rc = part_take(reading, ROLE_WEIGHT);
     if (rc == 0)
         rc = part_take(reading, ROLE_SCALES);
