@@ -149,6 +149,14 @@ def test_a_damaged_chunk_is_an_error(tmp_path, filters, words):
         read_all(tmp_path / "data.h5")
 
 
+def test_a_long_search_for_chunks_is_not_taken_for_damage(cli, tmp_path):
+    """Many axes make each step slow, so that all of them outlast the limit for one."""
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        log = file.create_dataset("log", (1,) * 19 + (3_999_999,), "u1", chunks=(1,) * 20)
+        log[..., 1:8000:2] = log[..., -1] = 1
+    assert cli("ls", tmp_path / "a.h5").stdout.startswith("log\t")
+
+
 def random_file(path, draw):
     with h5py.File(path, "w", libver=draw.choice(["earliest", "v110"])) as file:
         for number in range(6):

@@ -142,6 +142,8 @@ static int add_chunks(const struct dataset *dataset, const hsize_t *chunk, struc
         if (place == HDF5_MAX_CHUNKS)
             return error_set(ENOTSUP, "found more chunks than the limit of %d million",
                              HDF5_MAX_CHUNKS / 1000000);
+        if (place % 1024 == 0)
+            hdf5_note_progress();
         hsize_t size = 0;
         if (h5.H5Dget_chunk_storage_size(dataset->id, corner, &size) < 0 || size == 0)
             continue;
@@ -154,8 +156,6 @@ static int add_chunks(const struct dataset *dataset, const hsize_t *chunk, struc
             skipped = UINT32_MAX;
         text_add(chunking, (uint64_t[]){place, offset, size, skipped}, 4 * sizeof(uint64_t));
         left -= min_u64(size, left);
-        if (place % 1024 == 0)
-            hdf5_note_progress();
     }
     return left > 0 ? error_set(EIO, "damaged: found chunks in its index that have no place in it")
                     : 0;
