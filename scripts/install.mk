@@ -6,6 +6,7 @@ SBINDIR ?= $(PREFIX)/sbin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
+DOCDIR ?= $(DATADIR)/doc/npyfs
 MANDIR ?= $(DATADIR)/man
 PKGCONFIGDIR ?= $(LIBDIR)/pkgconfig
 BASHDIR ?= $(DATADIR)/bash-completion/completions
@@ -45,6 +46,7 @@ install: all
 		-e 's|@INCLUDEDIR@|$(patsubst $(PREFIX)/%,$${prefix}/%,$(INCLUDEDIR))|' \
 		scripts/npyfs.pc.in | $(INSTALL) -D -m 644 /dev/stdin "$(DESTDIR)$(PKGCONFIGDIR)/npyfs.pc"
 	$(foreach page,$(PAGES),$(call install_page,$(page)))
+	$(INSTALL) -D -m 644 -t "$(DESTDIR)$(DOCDIR)" NOTICE
 	$(INSTALL) -D -m 644 scripts/completion/npyfs.bash "$(DESTDIR)$(BASHDIR)/npyfs"
 	$(INSTALL) -D -m 644 scripts/completion/npyfs.zsh "$(DESTDIR)$(ZSHDIR)/_npyfs"
 	[ -d "$(DESTDIR)$(SBINDIR)" ] || $(INSTALL) -d "$(DESTDIR)$(SBINDIR)"
@@ -56,8 +58,9 @@ uninstall:
 	$(RM) $(MOUNT_HELPERS:%="$(DESTDIR)$(SBINDIR)/%") "$(DESTDIR)$(BINDIR)/npyfs"
 	$(RM) $(foreach name,$(SONAME) libnpyfs.so libnpyfs.a,"$(DESTDIR)$(LIBDIR)/$(name)")
 	$(RM) "$(DESTDIR)$(INCLUDEDIR)/npyfs.h" $(HEADERS:include/%="$(DESTDIR)$(INCLUDEDIR)/%")
-	[ ! -d "$(DESTDIR)$(INCLUDEDIR)/npyfs" ] || \
-		rmdir --ignore-fail-on-non-empty "$(DESTDIR)$(INCLUDEDIR)/npyfs"
+	$(RM) "$(DESTDIR)$(DOCDIR)/NOTICE"
+	for folder in "$(DESTDIR)$(INCLUDEDIR)/npyfs" "$(DESTDIR)$(DOCDIR)"; do \
+		[ ! -d "$$folder" ] || rmdir --ignore-fail-on-non-empty "$$folder" || exit; done
 	$(RM) "$(DESTDIR)$(PKGCONFIGDIR)/npyfs.pc"
 	@$(RM) $(foreach page,$(PAGES),$(foreach name,$(page) $(call page_aliases,$(page)),\
 		"$(call page_folder,$(page))/$(name)"))

@@ -68,6 +68,7 @@ def test_a_staged_install_is_whole_and_uninstalls(tmp_path):
         "sbin/mount.fuse.npyfs",
         "include/npyfs.h",
         "share/bash-completion/completions/npyfs",
+        "share/doc/npyfs/NOTICE",
         "share/zsh/site-functions/_npyfs",
         *(f"share/man/man{section}/npyfs.{section}" for section in "157"),
     }
