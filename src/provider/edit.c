@@ -75,7 +75,7 @@ static int open_bundle(struct plan *plan, struct bundle *bundle)
     return 0;
 }
 
-static int edit_bundle(struct plan *plan, const struct edit *edit, const struct place *place)
+static int edit_bundle(struct plan *plan, const struct tensor_edit *edit, const struct place *place)
 {
     uint32_t node;
     int rc = tree_insert(&plan->bundle_paths, place->path, &node);
@@ -155,7 +155,7 @@ static int plan_bundle(struct plan *plan, struct bundle *bundle)
     return rc < 0 ? rc : add_change(plan, change);
 }
 
-static int plan_file(struct plan *plan, const struct edit *edit, const struct place *place)
+static int plan_file(struct plan *plan, const struct tensor_edit *edit, const struct place *place)
 {
     struct change change = {.path = place->path, .expected_stamp = edit->expected_stamp};
     if (edit->metadata) {
@@ -185,7 +185,7 @@ static bool in_bundle(const struct place *place)
     return place->exists && place->entry.array_count > 1;
 }
 
-static int make_plan(struct plan *plan, const struct edit *edits, size_t count)
+static int make_plan(struct plan *plan, const struct tensor_edit *edits, size_t count)
 {
     int rc = 0;
     plan->places = calloc(count + 1, sizeof *plan->places);
@@ -241,7 +241,7 @@ static void plan_deinit(struct plan *plan)
     tree_deinit(&plan->bundle_paths);
 }
 
-int edit_commit(npyfs_provider *provider, const struct edit *edits, size_t count,
+int edit_commit(npyfs_provider *provider, const struct tensor_edit *edits, size_t count,
                 uint64_t *out_version)
 {
     /* Edits that depend on old values have to be made anew, which is for the caller to do. */

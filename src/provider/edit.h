@@ -4,7 +4,7 @@
 
 #include "provider/provider.h"
 
-struct edit {
+struct tensor_edit {
     char *name;
     /* The new value, or NULL to remove the name if it is there. */
     npyfs_tensor *tensor;
@@ -21,7 +21,7 @@ struct edit {
  * that a put of "x" replaces all of a file of several arrays. So a put of "x/1" rewrites that file,
  * and a removal that would renumber its other arrays splits it into x/0.npy, x/2.npy and so on.
  */
-int edit_commit(npyfs_provider *provider, const struct edit *edits, size_t count,
+int edit_commit(npyfs_provider *provider, const struct tensor_edit *edits, size_t count,
                 uint64_t *out_version);
 
 /* A draft for the tensor `name`. */

@@ -26,7 +26,7 @@ struct transfer {
     uint32_t *target_of; /* for each span */
     /* For each distinct key. */
     struct target *targets;
-    struct edit *edits;
+    struct tensor_edit *edits;
     size_t count;
 };
 
@@ -75,7 +75,7 @@ static void unload(struct transfer *transfer)
         npyfs_tensor_release(transfer->targets[i].tensor);
         npyfs_tensor_release(transfer->edits[i].tensor);
         transfer->targets[i] = (struct target){0};
-        transfer->edits[i] = (struct edit){.name = transfer->edits[i].name};
+        transfer->edits[i] = (struct tensor_edit){.name = transfer->edits[i].name};
     }
 }
 
@@ -188,7 +188,7 @@ int npyfs_provider_gather(npyfs_provider *provider, const char *scope, const npy
 }
 
 /* Readies the memory that a target's spans go to: a copy of it, or its own if it is shared. */
-static int prepare(npyfs_provider *provider, const struct target *target, struct edit *edit)
+static int prepare(npyfs_provider *provider, const struct target *target, struct tensor_edit *edit)
 {
     const struct layout *layout = &target->tensor->layout;
     edit->expected_stamp = target->entry.stamp;

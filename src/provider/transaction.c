@@ -10,7 +10,7 @@
 
 struct npyfs_txn {
     npyfs_provider *provider;
-    struct edit *edits;
+    struct tensor_edit *edits;
     size_t count, capacity;
     struct tree names; /* to the numbers of their edits, from 1 */
     size_t metadata;   /* the number of the edit to the metadata, or 0 */
@@ -54,12 +54,12 @@ static int record(npyfs_txn *txn, const char *name, npyfs_tensor *tensor)
         return rc;
     uint32_t *number = &txn->names.nodes[node].value;
     if (*number == 0) {
-        txn->edits[txn->count] = (struct edit){.name = strdup(name)};
+        txn->edits[txn->count] = (struct tensor_edit){.name = strdup(name)};
         if (!txn->edits[txn->count].name)
             return error_no_memory();
         *number = (uint32_t)++txn->count;
     }
-    struct edit *edit = &txn->edits[*number - 1];
+    struct tensor_edit *edit = &txn->edits[*number - 1];
     npyfs_tensor *overruled = edit->tensor;
     edit->tensor = tensor ? npyfs_tensor_retain(tensor) : NULL;
     npyfs_tensor_release(overruled);
@@ -154,7 +154,7 @@ static int record_metadata(npyfs_txn *txn, json_t *settings)
         json_decref(txn->edits[txn->metadata - 1].metadata);
     else
         txn->metadata = ++txn->count;
-    txn->edits[txn->metadata - 1] = (struct edit){.metadata = merged};
+    txn->edits[txn->metadata - 1] = (struct tensor_edit){.metadata = merged};
     return 0;
 }
 
