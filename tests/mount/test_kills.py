@@ -98,7 +98,7 @@ def verify(cli, mnt, arena_path):
         sizes = [len(read(mnt / name) or b"") for name in [*NAMES, "saved.tmp"]]
         return used(mnt) <= sum(size + 4096 for size in sizes)
 
-    eventually(only_files_take_space, "the space", timeout=60)
+    eventually(only_files_take_space, "the space")
 
 
 @pytest.mark.parametrize("seed", range(100 if SOAK else 1))
