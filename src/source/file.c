@@ -5,6 +5,7 @@
 #include "source/scan.h"
 #include "stores/distributed/ranks.h"
 #include "stores/format.h"
+#include "stores/hdf5/format.h"
 #include "stores/text.h"
 
 #include <string.h>
@@ -74,6 +75,8 @@ static int load_input(struct index *index, struct input *input, bool may_be_text
     const struct format *format = identify(&head, common_formats);
     if (!format)
         format = identify(&head, other_formats);
+    if (!format && hdf5_follows_user_block(input))
+        format = &format_hdf5;
     if (!format && may_be_text && text_file_probe(input))
         format = &format_text;
     return format ? format->load(index, input) : refuse(&head);

@@ -102,13 +102,16 @@ def test_records_keep_their_padding(tmp_path):
     assert found.dtype.fields == values.dtype.fields and np.array_equal(found, values)
 
 
-def test_a_matlab_file_has_its_own_header_first(tmp_path):
-    with h5py.File(tmp_path / "a.mat", "w", userblock_size=512) as file:
+@pytest.mark.parametrize(
+    "size, header", [(512, b"MATLAB 7.3 MAT-file, Platform: GLNXA64"), (512, b""), (8192, b"notes")]
+)
+def test_a_user_block_may_come_first(tmp_path, size, header):
+    with h5py.File(tmp_path / "a.mat", "w", userblock_size=size) as file:
         file["x"] = np.arange(5.0)
         file.create_dataset("y", data=np.arange(50), chunks=(7,), compression="gzip")
         file.create_dataset("z", (3,), "f4")
     with open(tmp_path / "a.mat", "r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file, Platform: GLNXA64")
+        file.write(header)
     stores.assert_same_arrays(read_all(tmp_path / "a.mat"), read_with_h5py(tmp_path / "a.mat"))
 
 

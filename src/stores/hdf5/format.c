@@ -1,11 +1,14 @@
 #include "stores/hdf5/format.h"
 
+#include "base/util.h"
 #include "stores/format.h"
 #include "stores/hdf5/listing.h"
 
 #include <string.h>
 
 #define KERAS_WEIGHTS "model.weights.h5"
+#define SIGNATURE "\x89HDF\r\n\x1a\n"
+#define LEAST_USER_BLOCK 512
 
 static int load_range(struct index *index, struct input *input, uint64_t start, uint64_t size)
 {
@@ -24,12 +27,19 @@ static int load(struct index *index, struct input *input)
     return load_range(index, input, 0, input->size);
 }
 
-/* MATLAB's files have 512 bytes of their own before the signature. */
 static bool probe(const uint8_t *head, size_t size)
 {
-    static const char signature[] = "\x89HDF\r\n\x1a\n", matlab[] = "MATLAB 7.3 MAT-file";
-    return (size >= strlen(signature) && memcmp(head, signature, strlen(signature)) == 0) ||
-           (size >= strlen(matlab) && memcmp(head, matlab, strlen(matlab)) == 0);
+    return size >= strlen(SIGNATURE) && memcmp(head, SIGNATURE, strlen(SIGNATURE)) == 0;
+}
+
+bool hdf5_follows_user_block(const struct input *input)
+{
+    uint8_t head[sizeof SIGNATURE - 1];
+    for (uint64_t at = LEAST_USER_BLOCK; range_fits(at, sizeof head, input->size); at *= 2) {
+        if (input_read(input, at, head, sizeof head) == 0 && probe(head, sizeof head))
+            return true;
+    }
+    return false;
 }
 
 const struct format format_hdf5 = {.name = "HDF5", .probe = probe, .load = load};
