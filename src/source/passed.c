@@ -4,8 +4,11 @@
 #include "source/weights.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* A note is made once its list of names is this long. */
 #define LIST_SIZE 600
@@ -21,6 +24,9 @@ struct list {
     const char *folder;
     struct text names;
     int count;
+    /* Whether a distributed checkpoint's data is among them, and the first manifest of a rank. */
+    bool has_chunks;
+    char rank_manifest[NAME_MAX + 1];
 };
 
 static int flush(struct search *search, struct list *list)
@@ -41,6 +47,29 @@ static int add_name(struct search *search, struct list *list, const char *name, 
     return list->names.size > LIST_SIZE ? flush(search, list) : 0;
 }
 
+/* Its manifest stands for all of its files, and may be a hidden one. */
+static int note_checkpoint(struct search *search, const struct list *list)
+{
+    char *path;
+    int rc = path_join(list->folder, ".metadata", &path);
+    if (rc == 0 && access(path, F_OK) != 0 && *list->rank_manifest) {
+        free(path);
+        rc = path_join(list->folder, list->rank_manifest, &path);
+    }
+    if (rc < 0)
+        return rc;
+    if (!index_has_read(search->index, path)) {
+        index_note(search->index,
+                   access(path, F_OK) == 0
+                       ? "%s: passed over a distributed checkpoint; give %s as the source to see it"
+                       : "%s: passed over a distributed checkpoint, whose file %s is missing",
+                   list->folder, path);
+        search->passed++;
+    }
+    free(path);
+    return 0;
+}
+
 /* It does not ask the filesystem that the link leads to, which may be our own. */
 static bool is_link_to_folder(const struct dirent *entry, const char *path)
 {
@@ -59,6 +88,8 @@ static int search_entry(struct search *search, struct list *list, const struct d
     int rc = path_join(list->folder, entry->d_name, &path);
     if (rc < 0)
         return rc;
+    if (!*list->rank_manifest && matches("__+([0-9]).metadata", entry->d_name))
+        snprintf(list->rank_manifest, sizeof list->rank_manifest, "%s", entry->d_name);
     if (folder_may_enter(entry, path)) {
         search->others += !index_has_read(search->index, path);
         rc = search_folder(search, path, depth + 1);
@@ -66,9 +97,9 @@ static int search_entry(struct search *search, struct list *list, const struct d
         search->others++;
         if (is_link_to_folder(entry, path))
             rc = add_name(search, list, entry->d_name, " (a link to a folder)");
-        else if (matches("__0_0.distcp", entry->d_name))
-            rc = add_name(search, list, "the distributed checkpoint of .metadata", "");
-        else if (is_weights_name(entry->d_name) && !matches("__*.distcp", entry->d_name))
+        else if (matches("__*.distcp", entry->d_name))
+            list->has_chunks = true;
+        else if (is_weights_name(entry->d_name))
             rc = add_name(search, list, entry->d_name, "");
     }
     free(path);
@@ -99,6 +130,8 @@ static int search_folder(struct search *search, const char *path, int depth)
     }
     if (rc == 0)
         rc = flush(search, &list);
+    if (rc == 0 && list.has_chunks)
+        rc = note_checkpoint(search, &list);
     text_deinit(&list.names);
     free(entries);
     return rc;

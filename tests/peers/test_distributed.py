@@ -49,10 +49,10 @@ def copy(saved, variant, tmp_path):
     return Path(shutil.copytree(saved / "4" / variant, tmp_path / "copy"))
 
 
-def save_alone(state, folder):
+def save_alone(state, folder, **options):
     import torch.distributed.checkpoint as dcp
 
-    dcp.save(state, checkpoint_id=folder, no_dist=True)
+    dcp.save(state, checkpoint_id=folder, no_dist=True, **options)
     return folder
 
 
@@ -159,7 +159,16 @@ def test_a_checkpoint_beside_common_weights_is_named(tmp_path):
     assert_source(folder, {"w": np.ones(1, "f4")})
     assert listing(folder)["metadata"] == {"iteration": 40}
     torch.save({"seed": torch.arange(2)}, folder / "common.pt")
-    assert_source(folder, {"seed": np.arange(2)}, "distributed checkpoint of .metadata")
+    assert_source(folder, {"seed": np.arange(2)}, f"give {folder}/.metadata as the source")
+
+
+def test_a_checkpoint_beside_a_random_state_is_named_by_the_manifest_that_it_has(tmp_path):
+    folder = save_alone({"w": torch.ones(1)}, tmp_path / "c", use_collectives=False)
+    torch.save({"cpu": torch.arange(2)}, folder / "rng_state.pth")
+    assert_source(folder, {"cpu": np.arange(2)}, f"give {folder}/__0.metadata as the source")
+    (folder / "__0.metadata").unlink()
+    (folder / "__0_0.distcp").rename(folder / "__1_0.distcp")
+    assert_source(folder, {"cpu": np.arange(2)}, f"{folder}/.metadata is missing")
 
 
 def test_each_ranks_tensors_keep_their_released_names(saved):
