@@ -130,12 +130,21 @@ static int search_common(const struct folder *folder)
     return rc < 0 ? rc : load_children(folder, search_common, NAME_SUFFIX);
 }
 
+/* Below the reach of the first search, the common kinds still come before the others. */
+static int load_any_kind(const struct folder *folder)
+{
+    size_t count = index_count(folder->index);
+    int rc = weights_load_spread(folder);
+    if (rc != 0)
+        return rc;
+    if (folder->depth > MODEL_DEPTH && (rc = weights_load_model(folder)) == 0)
+        rc = weights_load_common(folder);
+    return rc < 0 || index_count(folder->index) > count ? rc : weights_load_other(folder);
+}
+
 static int search_others(const struct folder *folder)
 {
-    int rc = folder->depth <= DEEP_MODEL_DEPTH ? weights_load_other(folder) : 0;
-    if (rc == 0 && folder->depth > MODEL_DEPTH && folder->depth <= DEEP_MODEL_DEPTH &&
-        (rc = weights_load_model(folder)) == 0)
-        rc = weights_load_common(folder);
+    int rc = folder->depth <= DEEP_MODEL_DEPTH ? load_any_kind(folder) : 0;
     return rc < 0 ? rc : load_children(folder, search_others, NAME_SUFFIX ".gz");
 }
 

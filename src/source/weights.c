@@ -282,7 +282,7 @@ int weights_load_common(const struct folder *folder)
     return list && index_renames(folder->index) ? weights_load_file(folder, list) : rc;
 }
 
-int weights_load_other(const struct folder *folder)
+int weights_load_spread(const struct folder *folder)
 {
     if (folder_find(folder, "data.pkl") && folder_find(folder, "data") &&
         folder_find(folder, "@(version|.data)"))
@@ -301,5 +301,10 @@ int weights_load_other(const struct folder *folder)
                          "%s: found a distributed checkpoint whose file .metadata is missing; its "
                          "save has not finished, or a copy left that hidden file out",
                          folder->path);
+    return 0;
+}
+
+int weights_load_other(const struct folder *folder)
+{
     return load_first_kind(folder, other_kinds);
 }

@@ -16,6 +16,9 @@ int weights_load_common(const struct folder *folder);
 /* Likewise for the kinds that count only in a source where the two above find no tensor. */
 int weights_load_other(const struct folder *folder);
 
+/* A checkpoint that is spread over the folder: a distributed one. An unzipped one is refused. */
+int weights_load_spread(const struct folder *folder);
+
 /* One file, whose tensors go in the folder's own scope. */
 int weights_load_file(const struct folder *folder, const char *name);
 

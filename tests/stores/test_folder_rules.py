@@ -135,6 +135,14 @@ def test_a_training_run_opens_from_the_top(tmp_path):
     assert_source(tmp_path, {"iter_0000100/mp_rank_00/w": np.ones(2)})
 
 
+def test_a_deep_model_counts_before_a_pickle_beside_it(tmp_path):
+    """Accelerate saves its state so."""
+    folder = tmp_path / "checkpoints/checkpoint_0"
+    write_store(folder / "model.safetensors", {"w": 1})
+    (folder / "random_states_0.pkl").write_bytes(pickle.dumps({"seed": np.ones(1)}))
+    assert_source(tmp_path, {"checkpoints/checkpoint_0/w": 1}, "passed over random_states_0.pkl")
+
+
 def test_weights_beyond_the_rules_are_not_called_none(tmp_path):
     write_store(tmp_path / "a/b/c/d/model.safetensors", {"w": 1})
     said = refusal(tmp_path)
