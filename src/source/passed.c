@@ -3,7 +3,6 @@
 #include "provider/name.h"
 #include "source/weights.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -70,15 +69,6 @@ static int note_checkpoint(struct search *search, const struct list *list)
     return 0;
 }
 
-/* It does not ask the filesystem that the link leads to, which may be our own. */
-static bool is_link_to_folder(const struct dirent *entry, const char *path)
-{
-    struct statx status;
-    return entry->d_type == DT_LNK &&
-           statx(AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, STATX_TYPE, &status) == 0 &&
-           S_ISDIR(status.stx_mode);
-}
-
 static int search_folder(struct search *search, const char *path, int depth);
 
 static int search_entry(struct search *search, struct list *list, const struct dirent *entry,
@@ -95,7 +85,7 @@ static int search_entry(struct search *search, struct list *list, const struct d
         rc = search_folder(search, path, depth + 1);
     } else if (!index_has_read(search->index, path)) {
         search->others++;
-        if (is_link_to_folder(entry, path))
+        if (entry->d_type == DT_LNK && leads_to_folder(path))
             rc = add_name(search, list, entry->d_name, " (a link to a folder)");
         else if (matches("__*.distcp", entry->d_name))
             list->has_chunks = true;

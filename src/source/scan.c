@@ -1,7 +1,9 @@
 #include "source/scan.h"
 
 #include "index/watch.h"
+#include "provider/name.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +46,22 @@ const char *folder_find(const struct folder *folder, const char *pattern)
         if (matches(pattern, folder->entries[i]->d_name))
             return folder->entries[i]->d_name;
     return NULL;
+}
+
+/* It does not ask the filesystem that a link leads to, which may be our own. */
+bool leads_to_folder(const char *path)
+{
+    struct statx status;
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, STATX_TYPE, &status) == 0 &&
+           S_ISDIR(status.stx_mode);
+}
+
+bool folder_has_folder(const struct folder *folder, const char *name)
+{
+    char *path = NULL;
+    bool found = path_join(folder->path, name, &path) == 0 && leads_to_folder(path);
+    free(path);
+    return found;
 }
 
 bool folder_may_enter(const struct dirent *entry, const char *path)

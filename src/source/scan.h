@@ -28,6 +28,10 @@ bool matches(const char *pattern, const char *name);
 /* The first entry that matches; or NULL. */
 const char *folder_find(const struct folder *folder, const char *pattern);
 
+/* Whether a path, or the entry of that name, is a folder or a link to one. */
+bool leads_to_folder(const char *path);
+bool folder_has_folder(const struct folder *folder, const char *name);
+
 /*
  * Whether an entry at `path` is a folder to go into. Links are not followed, nor are mounts
  * entered, since either could lead in a circle.

@@ -154,8 +154,9 @@ static bool is_weights(const struct folder *folder, const char *kind, const char
 {
     if (!matches(kind, name) || strcmp(name, "training_args.bin") == 0)
         return false;
+    /* Lightning gives the folder of a sharded checkpoint a name such as "last.ckpt". */
     if (!matches("*.@(bin|tar)", name))
-        return true;
+        return !folder_has_folder(folder, name);
     /* Anything may be called that. */
     char *path;
     bool known = path_join(folder->path, name, &path) < 0 || is_common_store_file(path);
@@ -227,7 +228,7 @@ int weights_load_model(const struct folder *folder)
 {
     for (size_t i = 0; i < COUNT_OF(model_files); i++) {
         const char *name = model_files[i];
-        if (!folder_find(folder, name))
+        if (!folder_find(folder, name) || folder_has_folder(folder, name))
             continue;
         /* Each list comes just before the single file that it stands for. */
         bool rivalled = strstr(name, LIST_SUFFIX) && folder_find(folder, model_files[i + 1]);

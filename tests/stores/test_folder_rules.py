@@ -143,6 +143,13 @@ def test_a_deep_model_counts_before_a_pickle_beside_it(tmp_path):
     assert_source(tmp_path, {"checkpoints/checkpoint_0/w": 1}, "passed over random_states_0.pkl")
 
 
+@pytest.mark.parametrize("name", ["epoch=0.ckpt", "model.safetensors"])
+def test_a_folder_that_is_named_like_weights_is_a_folder(tmp_path, name):
+    write_store(tmp_path / name / "model.safetensors", {"w": 1})
+    (tmp_path / "last.ckpt").symlink_to(name)
+    assert_source(tmp_path, {f"{name}/w": 1}, "last.ckpt (a link to a folder)")
+
+
 def test_weights_beyond_the_rules_are_not_called_none(tmp_path):
     write_store(tmp_path / "a/b/c/d/model.safetensors", {"w": 1})
     said = refusal(tmp_path)
