@@ -34,6 +34,8 @@ static int load_npy(const struct folder *folder)
     struct extent extent = {.size = input ? input->size : 0};
     if (rc == 0 && !path_is_tensor(folder->path))
         rc = gzip_locate(input, &extent);
+    if (rc == 0 && extent.size == 0)
+        index_note(folder->index, "%s: passed over, since it is empty", folder->path);
     if (rc == 0 && extent.size > 0 &&
         (rc = npy_load_stream(folder->index, input, &extent, name.data)) == 0)
         ++*folder->loaded;

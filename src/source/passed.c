@@ -1,6 +1,7 @@
 #include "source/passed.h"
 
 #include "provider/name.h"
+#include "source/load.h"
 #include "source/weights.h"
 
 #include <limits.h>
@@ -89,7 +90,8 @@ static int search_entry(struct search *search, struct list *list, const struct d
             rc = add_name(search, list, entry->d_name, " (a link to a folder)");
         else if (matches("__*.distcp", entry->d_name))
             list->has_chunks = true;
-        else if (is_weights_name(entry->d_name))
+        else if (is_weights_name(entry->d_name) ||
+                 (matches("*.tar", entry->d_name) && is_common_store_file(path)))
             rc = add_name(search, list, entry->d_name, "");
     }
     free(path);

@@ -33,6 +33,16 @@ def test_weights_that_are_passed_over_are_named_and_fail_no_check(cli, tmp_path)
     assert "model.onnx" in cli("check", tmp_path).stderr
 
 
+def test_so_are_an_empty_array_and_a_checkpoint_that_is_called_a_tar_archive(cli, tmp_path):
+    saver = pickles.Saver()
+    np.save(tmp_path / "a.npy", 1)
+    (tmp_path / "b.npy").touch()
+    (tmp_path / "checkpoint.tar").write_bytes(saver.save({"w": saver.tensor(np.ones(2))}))
+    (tmp_path / "pictures.tar").write_bytes(bytes(1024))
+    assert_source(tmp_path, {"a": 1}, "b.npy: passed over", "passed over checkpoint.tar;")
+    cli("check", tmp_path)
+
+
 def test_a_long_list_of_them_loses_no_name(tmp_path):
     write_store(tmp_path / "model.safetensors", {"w": 1})
     names = [f"{'step' * 10}{number}.pt" for number in range(100)]
