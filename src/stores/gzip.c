@@ -105,7 +105,8 @@ static int measure(const struct input *input, struct extent *extent)
 
 /*
  * gzip's trailer has the CRC, and the size in 32 bits. Where that is the size which the NPY header
- * implies, the stream holds that one array. Returns whether it is.
+ * implies, the stream holds that one array. Returns whether it is. Deflate adds very little to any
+ * data, so in a file that is longer than its array, the trailer is that of a further stream.
  */
 static bool take_trailer(struct input *input, struct extent *extent)
 {
@@ -122,7 +123,8 @@ static bool take_trailer(struct input *input, struct extent *extent)
     if (rc < 0)
         return false;
     dtype_release(layout.dtype);
-    if (input_read(input, input->size - sizeof trailer, trailer, sizeof trailer) < 0 ||
+    if (extent->packed_size - extent->packed_size / 64 > header_size + layout.bytes ||
+        input_read(input, input->size - sizeof trailer, trailer, sizeof trailer) < 0 ||
         load_u32(trailer + 4) != (uint32_t)(header_size + layout.bytes))
         return false;
     extent->size = header_size + layout.bytes;

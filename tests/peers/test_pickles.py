@@ -226,6 +226,8 @@ def test_a_large_gzipped_array_opens_unread_and_has_its_crc_checked(cli, mount, 
     assert "CRC" in cli("check", damaged, check=False).stderr
 
 
-def test_several_gzip_streams_are_refused(tmp_path):
-    path = write(tmp_path / "a.npy.gz", gzip.compress(npy(GRID)) * 2)
+@pytest.mark.parametrize("count", [3, 400_000])
+def test_several_gzip_streams_are_refused(tmp_path, count):
+    noise = np.random.default_rng(0).random(count)
+    path = write(tmp_path / "a.npy.gz", gzip.compress(npy(noise), 1) * 2)
     assert "decompress it first" in refusal(path)
