@@ -19,6 +19,7 @@ from support.archives import (
     write_zip,
 )
 from support.arrays import npy
+from support.sources import assert_source
 
 ARRAYS = {
     "matrix": np.arange(12, dtype="f4").reshape(3, 4),
@@ -151,6 +152,16 @@ def test_the_last_member_of_a_name_counts(mount, tmp_path):
         archive.writestr("x.npy", npy(np.int8(2)))
     with np.load(tmp_path / "a.npz") as oracle:
         assert_shows(mount(tmp_path / "a.npz"), {"x": oracle["x"]})
+
+
+def test_what_was_saved_before_or_after_the_archive_is_named(tmp_path):
+    for name, save in [("archive", np.savez), ("array", np.save)]:
+        with open(tmp_path / name, "wb") as file:
+            np.savez(file, arr_0=1)
+            first = file.tell()
+            save(file, 2)
+    assert_source(tmp_path / "archive", {"arr_0": 2}, f"passed over {first} bytes")
+    assert_source(tmp_path / "array", {"arr_0": 1}, f"passed over {len(npy(2))} bytes")
 
 
 def test_the_corpus(mount, corpus):

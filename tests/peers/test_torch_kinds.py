@@ -129,6 +129,14 @@ def test_a_file_that_was_saved_to_twice(tmp_path):
     assert_source(save_twice(tmp_path), expected)
 
 
+def test_a_second_archive_of_the_same_size_is_named(tmp_path):
+    with open(tmp_path / "saved.pt", "wb") as file:
+        torch.save({"w": torch.zeros(2)}, file)
+        size = file.tell()
+        torch.save({"w": torch.ones(2)}, file)
+    assert_source(tmp_path / "saved.pt", {"w": np.zeros(2, "f4")}, f"passed over {size} bytes")
+
+
 def test_a_gzipped_checkpoint_is_not_taken_for_a_plain_pickle(tmp_path):
     (tmp_path / "a.pt.gz").write_bytes(gzip.compress(save_twice(tmp_path).read_bytes()))
     assert "decompress it first" in refusal(tmp_path / "a.pt.gz")

@@ -35,6 +35,8 @@ struct trailer {
     uint64_t directory_offset;
     uint64_t directory_size;
     uint32_t disk;
+    /* The bytes from `position` on that belong to no end record. */
+    uint64_t stray_size;
 };
 
 static bool has_magic(const uint8_t *bytes, const char *magic)
@@ -65,7 +67,8 @@ static int scan_tail(const struct zip *zip, uint8_t *tail, size_t size, struct t
             *trailer = (struct trailer){.position = zip->size - left,
                                         .disk = load_u16(end + 4),
                                         .directory_size = load_u32(end + 12),
-                                        .directory_offset = load_u32(end + 16)};
+                                        .directory_offset = load_u32(end + 16),
+                                        .stray_size = left - END_SIZE - load_u16(end + 20)};
             return 0;
         }
     }
@@ -91,10 +94,14 @@ static int read_zip64_trailer(const struct zip *zip, struct trailer *trailer)
     if (!inside || !has_magic(record, END64_MAGIC))
         return error_set(EIO, "damaged zip archive: found no zip64 end record at byte %" PRIu64,
                          position);
+    /* The record's length leaves out its first 12 bytes. */
+    uint64_t room = trailer->position - position - LOCATOR_SIZE - 12;
+    uint64_t gap = room - min_u64(room, load_u64(record + 4));
     *trailer = (struct trailer){.position = position,
                                 .disk = load_u32(record + 16),
                                 .directory_size = load_u64(record + 40),
-                                .directory_offset = load_u64(record + 48)};
+                                .directory_offset = load_u64(record + 48),
+                                .stray_size = trailer->stray_size + gap};
     return 0;
 }
 
@@ -211,6 +218,7 @@ static int separate_entries(struct zip *zip, uint64_t directory_offset)
         next = sorted[i]->header_offset;
         rc = check_room(sorted[i], next + LOCAL_SIZE);
     }
+    zip->stray_size += next;
     free(sorted);
     return rc;
 }
@@ -240,6 +248,7 @@ int zip_init_range(struct zip *zip, struct input *input, uint64_t start, uint64_
     int rc = read_trailer(zip, &trailer);
     if (rc < 0)
         return rc;
+    zip->stray_size = trailer.stray_size;
     zip->directory = malloc(trailer.directory_size + 1);
     if (!zip->directory)
         return error_no_memory();

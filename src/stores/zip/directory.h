@@ -28,6 +28,8 @@ struct zip {
     struct input *input; /* borrowed */
     /* The archive's range of the file. The offsets in its entries count from `start`. */
     uint64_t start, size;
+    /* The bytes before its first member, and among or behind its end records. */
+    uint64_t stray_size;
     uint8_t *directory;
     struct zip_entry *entries; /* in the directory's order */
     size_t count;

@@ -7,6 +7,8 @@
 #include "stores/torch/package.h"
 #include "stores/zip/npz.h"
 
+#include <inttypes.h>
+
 /* Any other archive is taken for an .npz. */
 static const struct {
     const struct zip_entry *(*probe)(const struct zip *zip);
@@ -34,6 +36,11 @@ static int load(struct index *index, struct input *input)
     int rc = zip_init(&zip, input);
     if (rc == 0)
         rc = load_members(index, &zip);
+    if (rc == 0 && zip.stray_size > 0)
+        index_note(index,
+                   "%s: passed over %" PRIu64 " bytes that are no part of its zip archive; of "
+                   "several saves to one open file, only one shows",
+                   input->path, zip.stray_size);
     zip_deinit(&zip);
     return rc;
 }
