@@ -140,6 +140,27 @@ def test_a_storage_that_no_name_leads_to_is_named(tmp_path):
     saver = pickles.Saver()
     data = saver.save(pickles.Pairs([("w", saver.tensor(GRID)), (saver.tensor(GRID), 1)]))
     assert_source(write(tmp_path / "a.pt", data), {"w": GRID}, "storage 1 is left out")
+    data = saver.save(pickles.Pairs([("far", pickles.Persistent("x")), (saver.tensor(GRID), 1)]))
+    assert_source(write(tmp_path / "b.pt", data), {}, "far is left out", ": storage ")
+
+
+class Holder:
+    def __init__(self, array):
+        self.array = array
+
+
+def test_arrays_that_no_name_leads_to_are_counted(tmp_path):
+    masked = np.ma.array([1.0, 2], mask=[0, 1], fill_value=5)
+    data = pickle.dumps({"m": masked, Holder(GRID): 1, Holder(LARGE): 2})
+    expected = {"m": masked.data, "m/mask": masked.mask}
+    assert_source(write(tmp_path / "a", data), expected, "2 arrays are left out")
+
+
+@pytest.mark.parametrize("library", ["dill", "cloudpickle"])
+def test_an_array_in_a_closure_is_counted(tmp_path, library):
+    weights = GRID + 1
+    data = pytest.importorskip(library).dumps({"w": GRID, "layer": lambda x: x @ weights})
+    assert_source(write(tmp_path / "a", data), {"w": GRID}, "1 array is left out")
 
 
 @pytest.mark.parametrize("protocol", [2, 5])

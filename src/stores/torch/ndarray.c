@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "stores/torch/joblib.h"
 #include "stores/torch/payload.h"
+#include "stores/torch/unnamed.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -108,6 +109,17 @@ struct value ndarray_objects(struct value value, bool *out_scalar)
     return objects && parts.data.kind == VALUE_LIST ? parts.data : (struct value){0};
 }
 
+void ndarray_account_for(struct value value)
+{
+    struct value inner = value_item(value_part(value, OBJECT_LIST), 0);
+    if (ndarray_probe(value) || ndarray_probe_wrapped(value))
+        value.node->used = true;
+    if (joblib_probe(value) && (ndarray_probe(inner) || ndarray_probe_wrapped(inner)))
+        inner.node->used = true;
+    if (ndarray_is_masked(value))
+        unnamed_dismiss(value_item(value_part(value, OBJECT_STATE), STATE_FILL));
+}
+
 /* ml_dtypes gives numpy.dtype() a class, which it names as we name the type. */
 static const struct dtype *small_float_of(struct value dtype)
 {
@@ -178,7 +190,9 @@ int ndarray_describe(const struct storage_set *storages, struct value value, str
     const struct dtype *dtype;
     found->addition = !ndarray_probe(value);
     int rc = parse_dtype(parts.dtype, &dtype);
-    return rc < 0 ? rc : describe(storages, &parts, dtype, found);
+    if (rc == 0 && (rc = describe(storages, &parts, dtype, found)) == 0)
+        ndarray_account_for(value);
+    return rc;
 }
 
 int ndarray_describe_mask(struct storage_set *storages, struct value value, struct found *found)

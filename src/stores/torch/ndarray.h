@@ -14,6 +14,9 @@ bool ndarray_probe_wrapped(struct value value);
 /* Of either: the list of its elements if they are objects, else absent. */
 struct value ndarray_objects(struct value value, bool *out_scalar);
 
+/* Marks an array that has got a name, with the arrays that are parts of it; see unnamed.h. */
+void ndarray_account_for(struct value value);
+
 /* -ENOTSUP unless the array holds plain numbers or strings. */
 int ndarray_describe(const struct storage_set *storages, struct value value, struct found *found);
 

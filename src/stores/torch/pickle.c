@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "stores/torch/joblib.h"
+#include "stores/torch/ndarray.h"
+#include "stores/torch/rebuild.h"
 
 #include <inttypes.h>
 
@@ -296,7 +298,11 @@ static int run_call(struct machine *machine, const struct opcode *opcode)
         return error_set(EIO, "found a call whose arguments are no tuple");
     struct value parts[OBJECT_PARTS] = {
         [OBJECT_CALLEE] = values.items[0], [OBJECT_ARGUMENTS] = values.items[1]};
-    return push_node(machine, opcode->kind, parts, COUNT_OF(parts));
+    struct value object;
+    rc = value_new(machine->pool, opcode->kind, parts, COUNT_OF(parts), &object);
+    if (rc == 0 && (ndarray_probe(object) || rebuild_probe_further(object)))
+        rc = value_list_add(machine->pool, &machine->pickle->arrays, &object, 1);
+    return rc < 0 ? rc : push(machine, object);
 }
 
 /* Python 2's old-style classes: a class, and then its arguments one by one. */

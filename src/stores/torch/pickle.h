@@ -11,6 +11,8 @@ struct pickle {
     struct value root;
     /* Every VALUE_PERSISTENT, in order. */
     struct value_list persistent;
+    /* Every object that holds the data of an array or of a storage. */
+    struct value_list arrays;
     /* How many of its bytes were read, which leaves out those of blobs. */
     size_t size;
     struct pool pool;

@@ -90,6 +90,7 @@ int storage_find(struct storage_set *set, struct value value, struct storage *ou
 {
     if (value_is_call(value, "torch", "_load_from_bytes")) {
         struct value saved = value_argument(value, 0);
+        value.node->used = true;
         if (saved.kind == VALUE_BLOB)
             return set->unwrap(set, saved, out_storage);
         return error_set(ENOTSUP, "found a storage that is encoded in the pickle; save it with "

@@ -14,6 +14,7 @@
 #include "stores/torch/metadata.h"
 #include "stores/torch/ndarray.h"
 #include "stores/torch/rebuild.h"
+#include "stores/torch/unnamed.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -44,7 +45,6 @@ struct walk {
     uint64_t budget;
     /* How many of each have been met so far. */
     uint64_t tensors;
-    uint64_t skipped;
     uint64_t cycles;
     uint64_t clashes;
 };
@@ -237,9 +237,9 @@ static int visit_object(struct walk *walk, struct value object, struct route rou
 }
 
 /* Warns of the value at the present name, with this thread's error as the reason. */
-static void leave_out(struct walk *walk)
+static void leave_out(struct walk *walk, struct value value)
 {
-    walk->skipped++;
+    unnamed_dismiss(value);
     walk->cost += COST_TENSOR + walk->name.size;
     index_skip(walk->index, walk->name.data, walk->name.size, "%s", npyfs_last_error());
 }
@@ -258,7 +258,7 @@ static int add_tensor(struct walk *walk, struct value value, describe_fn *descri
     } else if (rc == 0) {
         rc = index_add_numbered(walk->index, &item, &walk->name, &walk->clashes);
     } else if (rc == -ENOTSUP || (found.addition && !is_lack_of_resources(rc))) {
-        leave_out(walk);
+        leave_out(walk, value);
         rc = 0;
     } else {
         rc = error_prefix(rc, "tensor %s", walk->name.data);
@@ -278,7 +278,7 @@ static int visit_objects(struct walk *walk, struct value items, bool scalar, str
     if (rc == 0 && walk->tensors == tensors && route.depth > 1) {
         error_record("found a NumPy array of objects with no array among them");
         walk->tensors++;
-        leave_out(walk);
+        leave_out(walk, items);
     }
     return rc;
 }
@@ -298,8 +298,10 @@ static int visit_tensor(struct walk *walk, struct value value, struct route rout
 {
     bool scalar;
     struct value objects = ndarray_objects(value, &scalar);
-    if (objects.kind != VALUE_ABSENT)
+    if (objects.kind != VALUE_ABSENT) {
+        ndarray_account_for(value);
         return visit_objects(walk, objects, scalar, route);
+    }
     if (!route.named) {
         /* A tensor that was saved by itself takes the name of its file. */
         const struct member *stream = walk->storages->stream;
@@ -342,7 +344,7 @@ static int visit_persistent(struct walk *walk, struct value id, struct route rou
     /* Old checkpoints refer so to the class of a module. */
     if (!value_is_string(tag, "module")) {
         error_record("found a value that is kept outside the pickle");
-        leave_out(walk);
+        leave_out(walk, id);
     }
     return 0;
 }
@@ -357,7 +359,7 @@ static int visit_other_object(struct walk *walk, struct value object, struct rou
                      value_text(value_item(callee, 0)).text,
                      value_text(value_item(callee, 1)).text);
         walk->tensors++;
-        leave_out(walk);
+        leave_out(walk, object);
     }
     return rc;
 }
@@ -417,19 +419,6 @@ static int visit(struct walk *walk, struct value value, struct route route)
     return rc;
 }
 
-/* A tensor may lie where no name leads, such as in a key. A tensor left out has storages too. */
-static void name_unused_storages(struct walk *walk, const struct pickle *pickle)
-{
-    for (size_t i = 0; walk->skipped == 0 && i < pickle->persistent.count; i++) {
-        struct value id = pickle->persistent.items[i];
-        if (storage_probe(id) && !id.node->used)
-            index_warn(walk->index,
-                       "%s: storage %s is left out: it is no value of a dict, a list or an object",
-                       walk->storages->input->path,
-                       value_text(value_item(value_item(id, 0), STORAGE_ID_KEY)).text);
-    }
-}
-
 int walk_pickle(struct index *index, struct storage_set *storages, const struct pickle *pickle,
                 const char *folder)
 {
@@ -441,7 +430,7 @@ int walk_pickle(struct index *index, struct storage_set *storages, const struct 
     if (rc == 0)
         rc = visit(&walk, pickle->root, (struct route){.named = *folder != '\0'});
     if (rc == 0)
-        name_unused_storages(&walk, pickle);
+        unnamed_warn(index, storages->input->path, pickle);
     *overdraft = min_u64(*overdraft + walk.cost - min_u64(walk.cost, own), BUDGET_BASE);
     storages->arrays_met += walk.tensors;
     text_deinit(&walk.name);
