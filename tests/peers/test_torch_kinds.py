@@ -203,6 +203,10 @@ def test_an_exported_program(cli, tmp_path):
     assert_source(tmp_path, expected, "passed over the member data/sample_inputs/model.pt")
     cli("check", path)
     members = read_zip(path)
+    del members["a/data/sample_inputs/model.pt"]
+    for name in "extra/table.npy", "data/aotinductor/model/weights_config.json":
+        other = write_zip(tmp_path / "b", {**members, f"a/{name}": "{}"})
+        assert_source(other, expected, f"passed over the member {name}")
     del members["a/data/weights/weight_0"]
     assert "no member a/data/weights/weight_0" in refusal(write_zip(tmp_path / "b", members))
 

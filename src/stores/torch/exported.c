@@ -27,7 +27,8 @@ static const struct role {
 };
 
 /* These may hold tensors too, but not the model's, or in a form that only its code knows. */
-#define PASSED_OVER "@(data/sample_inputs/*|serialized_example_inputs.pt|*.so|*.pkl)"
+#define PASSED_OVER                                                                                \
+    "@(data/sample_inputs/*|*weights_config.json|*.@(so|blob|pkl|pt|np[yz]|safetensors))"
 
 struct exported {
     struct index *index;
