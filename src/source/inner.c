@@ -40,12 +40,12 @@ static void squeeze_slashes(char *path)
     *out = '\0';
 }
 
-/* Any other folder could hold weights too, but a mistyped name in it should not be read as theirs.
- */
+/* Other folders hold weights too, but a mistyped name in one should not be read as theirs. */
 static bool is_distributed_checkpoint(const char *path)
 {
     int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    bool found = folder >= 0 && faccessat(folder, ".metadata", F_OK, 0) == 0;
+    bool found = folder >= 0 && (faccessat(folder, ".metadata", F_OK, 0) == 0 ||
+                                 faccessat(folder, "__0.metadata", F_OK, 0) == 0);
     if (folder >= 0)
         close(folder);
     return found;

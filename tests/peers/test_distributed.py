@@ -153,6 +153,13 @@ def reads_ones(mounted):
         return False
 
 
+@pytest.mark.parametrize("collectives", [True, False])
+def test_a_folder_inside_a_checkpoint_is_a_source(cli, tmp_path, collectives):
+    state = {"model": {"w": torch.arange(2)}, "other": torch.ones(1)}
+    folder = save_alone(state, tmp_path / "c", use_collectives=collectives)
+    assert cli("cat", folder / "model", "w").stdout == "0\n1\n"
+
+
 def test_a_checkpoint_beside_common_weights_is_named(tmp_path):
     folder = save_alone({"w": torch.ones(1)}, tmp_path / "c")
     torch.save({"iteration": 40}, folder / "common.pt")
