@@ -29,6 +29,11 @@ def seeds_dequantize():
     for codes, scale in [("_packed", "global_scale"), ("", "scale_2")]:
         parts = f"weight{codes} uint8 2 16", "weight_scale float8_e4m3fn 2 2"
         yield quantized({}, *parts, f"weight_{scale} float32", "input_scale float32 1")
+    fp8 = "a.weight float8_e4m3fn 2 4", "a.weight_scale float32"
+    yield quantized({}, *fp8, "a.comfy_quant uint8 2={}")
+    yield quantized({"quant_method": "modelopt"}, *fp8, "a.pre_quant_scale float16 4")
+    turned = {"transform_config": {"config_groups": {"u": {"apply": [{"location": "input"}]}}}}
+    yield quantized({"quant_method": "compressed-tensors", **groups, **turned}, *fp8)
     gptq = "qweight int32 3 32", "qzeros int32 2 3", "scales float16 2 32", "g_idx int32 32=\1..."
     yield quantized(
         {"quant_method": "gptq", "bits": 3, "group_size": 16, "format": "gptq_v2"}, *gptq
