@@ -15,7 +15,7 @@ from support.jobs import stopped_writer
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
-from torch_kit import Loop, Net, Trap, batch, grad_scaler  # noqa: E402
+from torch_kit import Loop, Net, Trap, batch, frozen, grad_scaler, while_stepping  # noqa: E402
 
 import npyfs.torch  # noqa: E402
 
@@ -491,6 +491,20 @@ def test_a_stopped_writer_costs_neither_a_wait_nor_the_scene(
     assert os.path.dirname(place) == os.path.dirname(arena.path) and not arena.snapshots()
     with npyfs.Arena(place) as spare:
         assert verdict(spare)[0] == "input" and scene(spare)[1]["run/step"] == 3
+
+
+def test_an_earlier_runs_copies_go_once_the_stopped_writer_has(arena, watch):
+    arena["run/params/old"] = 1
+    loop = Loop()
+    watcher = watch(loop)
+    with stopped_writer(arena), pytest.warns(RuntimeWarning, match="stay for now"):
+        loop()
+    while_stepping(loop, frozen, arena.path)
+    assert "run/params/old" not in arena
+    watcher.publish()
+    while_stepping(loop, frozen, arena.path)
+    watcher.stop()
+    assert "run/params/head.bias" in arena
 
 
 def test_names_of_snapshots(arena, watch):

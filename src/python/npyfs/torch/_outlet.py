@@ -100,9 +100,13 @@ class Outlet:
         self._stored = set(full)
         return self._version
 
-    def remove_stored(self) -> None:
-        if self._stored:
-            self.store({})
+    def remove_earlier(self) -> None:
+        """Removes the copies of an earlier run. What fails is left for the next call."""
+        try:
+            if self._stored and not self._version:
+                self.store({})
+        except OSError as error:
+            self.warn_once(f"an earlier run's copies stay for now: {error}", "earlier")
 
     def overwritten(self) -> str | None:
         """One of the copies that someone else has saved over since they were stored."""

@@ -105,8 +105,8 @@ class Server:
         for name, (dtype, shape) in self.layouts.items() if self._on_demand else ():
             offers[name] = _offers.Offer(dtype, shape, True, "note")
 
-        if self._on_demand and not self.listed:
-            self._outlet.remove_stored()
+        if self._on_demand:
+            self._outlet.remove_earlier()
         self._offers.offer({self._outlet.prefix + name: each for name, each in offers.items()})
         self.listed, self._names = True, set(offers)
 
