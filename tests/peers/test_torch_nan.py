@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import io
 import math
 import os
 import random
@@ -505,6 +506,16 @@ def test_an_earlier_runs_copies_go_once_the_stopped_writer_has(arena, watch):
     while_stepping(loop, frozen, arena.path)
     watcher.stop()
     assert "run/params/head.bias" in arena
+
+
+def test_the_scene_is_kept_where_nobody_reads_stderr(arena, watch):
+    loop = Loop()
+    watch(loop)
+    unread, end = os.pipe()
+    os.close(unread)
+    with io.TextIOWrapper(io.FileIO(end, "w")) as broken, contextlib.redirect_stderr(broken):
+        loop.loss(batch(0) * math.nan).backward()
+    assert verdict(arena)[0] == "input"
 
 
 def test_names_of_snapshots(arena, watch):

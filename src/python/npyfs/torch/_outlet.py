@@ -1,5 +1,6 @@
 """A watch's part of an arena: its prefix, its stored copies, and how it reports trouble."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -18,9 +19,11 @@ _BUSY_TIMEOUT_S = 0.5
 
 
 def say(message: str) -> None:
-    if sys.stderr is not None:
-        sys.stderr.write(f"npyfs: {message}\n")  # One write, so that ranks do not mix their lines.
-        sys.stderr.flush()
+    # A job may outlive its terminal, or the reader of its pipe.
+    with contextlib.suppress(OSError, ValueError):
+        if sys.stderr is not None:
+            sys.stderr.write(f"npyfs: {message}\n")  # One write keeps the ranks' lines apart.
+            sys.stderr.flush()
 
 
 def warn(message: str) -> None:
