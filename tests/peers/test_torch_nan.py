@@ -338,6 +338,36 @@ def test_a_replay_sees_the_model_as_it_was_and_leaves_it_as_it_is(arena, watch):
     assert np.array_equal(scene(arena)[1]["run/inputs/0"], batch(2))
 
 
+class Drifting(Net):
+    """Its pass changes a parameter in place, as a codebook's running mean does."""
+
+    def forward(self, x):
+        with torch.no_grad():
+            self.head.weight.mul_(0.9)
+        return super().forward(x)
+
+
+def test_a_replay_does_not_change_a_parameter_again(watch):
+    states = []
+    for watched in (False, True):
+        loop = Loop(Drifting)
+        if watched:
+            watch(loop)
+        scaled_steps(loop, grad_scaler(init_scale=2.0**24), 3)
+        states.append(loop.state())
+    assert states[0] == states[1]
+
+
+def test_a_replay_does_not_fail_the_backward_pass_that_follows(arena, watch, monkeypatch):
+    monkeypatch.setattr("npyfs.torch._replay._MOST_COPIED", 0)
+    loop = Loop(Drifting)
+    watch(loop)
+    loop()
+    loop.model.blocks[0].trap.armed = "forward"
+    loop()
+    assert verdict(arena)[:2] == ("forward", "blocks.0.trap")
+
+
 def test_a_fault_that_does_not_come_again_is_kept_and_said_to_be_so(arena, watch):
     loop = Loop()
     factors = iter([1, 1, math.nan, 1, 1])

@@ -16,12 +16,14 @@ import numpy as np
 import torch
 
 from . import _taps
-from ._values import Values, arguments, floats, rebuilt, scalar, tensors
+from ._values import Values, arguments, floats, rebuilt, scalar, size_of, tensors
 
 # A larger buffer is taken for a constant, such as a mask or a table of positions.
 _SMALL_BUFFER = 1 << 14
 # Of a larger output one column is probed, since a NaN in a layer spreads along its row.
 _SMALL_OUTPUT = 1 << 16
+# A replay gets copies of this many bytes of parameters, and shares the memory of the rest.
+_MOST_COPIED = 256 << 20
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_hooks")
 
 
@@ -164,11 +166,22 @@ def _refusing_collectives() -> Any:
     return type("RefuseCollectives", (base,), {"__torch_dispatch__": dispatch})()
 
 
+def _worth_copying(module: Any) -> set[int]:
+    """A call may change a parameter in place, such as a codebook or a scale. Most are small."""
+    plain = (each for each in module.parameters() if type(each) is torch.nn.Parameter)
+    chosen, room = set(), _MOST_COPIED
+    for parameter in sorted(plain, key=size_of):
+        if (room := room - size_of(parameter)) >= 0:
+            chosen.add(id(parameter))
+    return chosen
+
+
 class _StandIns:
     """What a replay gets in the place of a model's members, so that it changes none of them."""
 
-    def __init__(self, with_gradients: bool) -> None:
+    def __init__(self, with_gradients: bool, copied: set[int]) -> None:
         self.with_gradients = with_gradients
+        self._copied = copied
         self.parameters: dict[int, Any] = {}
 
     def of_member(self, value: Any) -> Any:
@@ -190,9 +203,10 @@ class _StandIns:
         return copy.copy(value) if isinstance(value, (set, np.ndarray)) else value
 
     def _alias(self, parameter: Any) -> Any:
-        """It shares the memory, but not the gradient or the hooks of data parallelism."""
+        """It never shares the gradient, the count of writes or the hooks of data parallelism."""
         trains = self.with_gradients and parameter.requires_grad
-        alias: Any = torch.nn.Parameter(parameter.detach(), trains)
+        values = parameter.data.clone() if id(parameter) in self._copied else parameter.data
+        alias: Any = torch.nn.Parameter(values, trains)
         vars(alias).update(vars(parameter))
         for hook in (parameter._backward_hooks or {}).values() if trains else ():
             alias.register_hook(hook)
@@ -236,7 +250,8 @@ def replay(recording: Recording, listener: _taps.Listener, loss_scale: float | N
     """
     modules = [module for module, _ in recording.attributes]
     _check_safety(modules)
-    stand_ins = _StandIns(with_gradients=loss_scale is not None and bool(recording.seeds))
+    with_gradients = loss_scale is not None and bool(recording.seeds)
+    stand_ins = _StandIns(with_gradients, _worth_copying(modules[0]))
     kind = recording.autocast_type
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
