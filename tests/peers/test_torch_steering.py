@@ -121,6 +121,18 @@ def test_slices_change_what_numpy_would(arena, mount):
     np.testing.assert_array_equal(loop.model.cube, expected)
 
 
+def test_the_last_save_over_a_tied_weight_holds(arena):
+    loop = Loop()
+    first, second = (block.linear for block in loop.model.blocks)
+    second.bias = first.bias
+    with loop.watch(arena, writable=True):
+        loop()
+        for value, block in enumerate([0, 1, 0]):
+            save(arena, f"run/params/blocks.{block}.linear.bias", np.full(4, value, "float32"))
+        loop()
+    assert first.bias.tolist() == [2] * 4
+
+
 def test_a_save_that_comes_too_late_is_reported(arena):
     loop = Loop()
     watch = loop.watch(arena, writable=True)

@@ -152,7 +152,7 @@ class Server:
                 del self._waiting[request]
 
     def _ready(self, paused: bool) -> dict[Any, _Waiting]:
-        unapplied = self._steering.waiting.keys()
+        unapplied = {save.name for save in self._steering.waiting}
         ready = {
             request: waiting
             for request, waiting in self._waiting.items()

@@ -20,6 +20,7 @@ _RATE = re.compile(re.escape(GROUPS) + r"(\d+)/lr")
 
 
 class _Save(NamedTuple):
+    name: str
     tensor: Tensor
     part: str | None  #: If the values are a slice's, what stands between its brackets.
 
@@ -28,8 +29,8 @@ class Steering:
     def __init__(self, state: State, outlet: Outlet) -> None:
         self.pause_at = -1
         self.rates = Rates(state)
-        #: Saves that have yet to be applied, by name.
-        self.waiting: dict[str, list[_Save]] = {}
+        #: Saves that have yet to be applied, oldest first, since two names may be one tensor.
+        self.waiting: list[_Save] = []
         #: This step's gradients come of a fault.
         self.spoiled = False
         self._repaired = False
@@ -41,25 +42,25 @@ class Steering:
         elif name == PAUSE_AT:
             self.pause_at = int(tensor.numpy().item())
         else:
-            earlier = [] if part is None else self.waiting.get(name, [])
-            self.waiting[name] = [*earlier, _Save(tensor, part)]
+            if part is None:
+                self.waiting = [save for save in self.waiting if save.name != name]
+            self.waiting.append(_Save(name, tensor, part))
 
     def apply(self) -> None:
         """Only while no backward pass is outstanding, since that needs the old values."""
-        waiting, self.waiting = self.waiting, {}
+        waiting, self.waiting = self.waiting, []
         values = self._state.values() if waiting else {}
-        for name, saves in waiting.items():
-            for save in saves:
-                try:
-                    self._write(name, save, values)
-                except (ValueError, TypeError, IndexError, RuntimeError) as error:
-                    self._outlet.warn(f"the save over {self._outlet.prefix}{name} failed: {error}")
+        for save in waiting:
+            try:
+                self._write(save, values)
+            except (ValueError, TypeError, IndexError, RuntimeError) as error:
+                self._outlet.warn(f"the save over {self._outlet.prefix}{save.name} failed: {error}")
         if waiting:
             self.warn_of_ranks()
 
     def abandon(self) -> None:
-        waiting, self.waiting = self.waiting, {}
-        if names := ", ".join(self._outlet.prefix + name for name in waiting):
+        waiting, self.waiting = self.waiting, []
+        if names := ", ".join(dict.fromkeys(self._outlet.prefix + save.name for save in waiting)):
             self._outlet.warn(f"the watch ended before it could apply the save over {names}")
 
     def take_repair(self) -> bool:
@@ -74,7 +75,8 @@ class Steering:
                 "the process group's timeout"
             )
 
-    def _write(self, name: str, save: _Save, values: Values) -> None:
+    def _write(self, save: _Save, values: Values) -> None:
+        name = save.name
         if name not in values:
             raise ValueError("the job has no such tensor any more")
         target, tensor, terms = values[name], save.tensor, _terms(save.part)
