@@ -133,6 +133,30 @@ def test_the_last_save_over_a_tied_weight_holds(arena):
     assert first.bias.tolist() == [2] * 4
 
 
+def test_a_save_reaches_a_sparse_buffer(arena):
+    loop = Loop()
+    loop.model.register_buffer("edges", torch.eye(2).to_sparse())
+    with loop.watch(arena, writable=True):
+        loop()
+        save(arena, "run/buffers/edges", np.float32([[0, 2], [3, 4]]))
+        loop()
+    assert loop.model.edges.to_dense().tolist() == [[0, 2], [3, 4]]
+
+
+def test_a_save_does_not_fail_the_backward_pass_of_another_optimizer(arena):
+    model = torch.nn.ModuleList([torch.nn.Linear(3, 1), torch.nn.Linear(3, 1)])
+    ours = torch.optim.SGD(model[0].parameters(), 0.1)
+    with npyfs.torch.watch(arena, model, ours, on_demand=True, writable=True):
+        for _ in range(2):
+            losses = [head(batch(0).requires_grad_()).sum() for head in model]
+            losses[0].backward()
+            ours.step()
+            losses[1].backward()
+            save(arena, "run/params/1.weight", np.zeros((1, 3), "float32"))
+        ours.step()
+    assert not model[1].weight.any()
+
+
 def test_a_save_that_comes_too_late_is_reported(arena):
     loop = Loop()
     watch = loop.watch(arena, writable=True)

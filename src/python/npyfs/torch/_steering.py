@@ -88,12 +88,18 @@ class Steering:
         if rate := _RATE.fullmatch(name):
             self.rates.save(int(rate[1]), float(tensor.numpy().item()))
         elif isinstance(target, torch.Tensor):
-            _fill(target, terms, to_torch(tensor))
+            _fill(self._for_writing(target), terms, to_torch(tensor))
             self._repaired |= self.spoiled
         elif isinstance(target, np.ndarray):
             target[terms] = tensor.numpy()
         else:
             self._state.set_number(name, tensor.numpy().item())
+
+    def _for_writing(self, target: torch.Tensor) -> torch.Tensor:
+        """What our optimizer does not train may be in the graph of a loss that is yet to go
+        backward. That would raise if it saw the write, so this hides it."""
+        is_ours = any(target is each for group in self._state.groups() for each in group["params"])
+        return target if is_ours or target.is_sparse else target.data
 
 
 def _term(text: str) -> Any:
@@ -136,6 +142,6 @@ def _fill(target: torch.Tensor, terms: tuple[Any, ...], saved: torch.Tensor) -> 
         if target.is_sparse:
             dense = target.detach().to_dense()
             _assign(dense, terms, converted)
-            target.detach().copy_(dense.to_sparse())
+            target.copy_(dense.to_sparse())  # A detached one would get the values alone.
         else:
             _assign(target.detach(), terms, converted)
