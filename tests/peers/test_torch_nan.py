@@ -257,6 +257,19 @@ def test_masks_raise_no_alarm_and_are_not_blamed(arena, watch, fault):
     assert verdict(arena)[:2] == (fault, "trap")
 
 
+def test_a_watch_that_begins_within_a_step_learns_what_is_usual(arena, watch):
+    loop = Loop()
+    loop.model.register_forward_pre_hook(lambda _, args: args[:1])
+    loop.forward = lambda x: loop.model(x, torch.tensor([1, math.inf]))
+    loop.loss().backward()
+    watch(loop)
+    loop.optimizer.step()
+    loop()
+    loop.model.blocks[0].trap.armed = "forward"
+    loop()
+    assert verdict(arena)[:2] == ("forward", "blocks.0.trap")
+
+
 def test_a_mask_that_first_comes_with_the_fault_is_not_blamed(arena, watch):
     loop = Loop(Attention)
     loop.model.causal.zero_()

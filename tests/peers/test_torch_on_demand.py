@@ -94,6 +94,15 @@ def test_names_follow_the_computation(arena, cli, on_demand):
     assert [n for n in names if "inputs" in n] == ["run/inputs/0", "run/inputs/extra/scale"]
 
 
+def test_a_watch_that_begins_within_a_step_lists_the_next_pass(arena):
+    loop = Loop()
+    loop.loss().backward()
+    with loop.watch(arena, activations="*"):
+        loop.optimizer.step()
+        loop()
+        assert {"run/inputs/0", "run/activations/head"} <= set(arena)
+
+
 def test_a_module_that_the_next_pass_skips_is_missing(arena):
     loop = twice_loop()
     with loop.watch(arena, activations="*"):

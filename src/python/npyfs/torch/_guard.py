@@ -34,6 +34,7 @@ class Guard:
         self._state, self._room = state, room
         self._usual = Usual()
         self._lesson: Audit | None = None
+        self._knows_members = False
         self._passes: collections.deque[Pass] = collections.deque(maxlen=_MOST_PASSES)
         self._latest: Pass | None = None
         self._trained_on: Pass | None = None  # The latest that recorded a gradient.
@@ -190,7 +191,7 @@ class Guard:
 
     def check_after_update(self, found: Norms) -> Fault | None:
         self._versions = self._state.roster().parameter_versions()
-        self._has_stepped = True
+        self._has_stepped |= self._latest is not None
         self._passes.clear()
         fault = self._bad_parameter(found)
         note = "the parameters and the optimizer's state are from after this update"
@@ -215,11 +216,17 @@ class Guard:
         """After the first healthy pass, takes what it held that is not finite for usual."""
         if self._usual.known:
             return
-        self._usual.known = True
+        # A watch that began within a step has its first pass yet to come.
+        self._usual.known = self._latest is not None
         self._has_stepped |= self._state.optimizer is None
         if self._lesson:
             self._lesson.teach()
         self._lesson = None
+        if not self._knows_members:
+            self._learn_members()
+
+    def _learn_members(self) -> None:
+        self._knows_members = True
         members = {f"buffers/{name}": each for name, each in self._state.buffers().items()}
         members |= {f"params/{name}": each for name, each in self._state.parameters().items()}
         for name in norms(members).suspects():

@@ -210,7 +210,7 @@ class Job(_taps.Listener):
             self._missed_a_pass = not self._timer.is_due(self.step + 1)
             return None if self._missed_a_pass else Capture(glob, None, self.outlet.left_out)
         assert server
-        if not server.listed:
+        if not (server.listed and server.knows_a_pass):
             learns = trains or not server.layouts
             return Capture(glob, (), self.outlet.left_out) if learns else None
         return server.capture_for(current, glob)

@@ -54,6 +54,8 @@ class Server:
         self.at_rest = False
         #: The types and shapes of the inputs and activations, as last seen.
         self.layouts: Values = {}
+        #: Whether it has seen a pass. A watch that began within a step lists its offers before.
+        self.knows_a_pass = False
         #: What the latest pass left, for requests that cannot wait for another.
         self.at_hand: Callable[[], Values] = dict
         self._outlet, self._steering, self._values = outlet, steering, values
@@ -77,6 +79,8 @@ class Server:
     def note(self, layouts: Values) -> None:
         """What a pass did not compute stays listed, since the next may."""
         self.layouts = layouts | {k: v for k, v in self.layouts.items() if k not in layouts}
+        if not self.knows_a_pass:
+            self.knows_a_pass, self._next_listing = True, 0.0
 
     def list_when_due(self, outline: object) -> None:
         """At once if the outline differs from the last."""
