@@ -165,6 +165,28 @@ def test_a_bad_parameter_that_no_loss_shows_is_not_laid_to_the_update(arena, wat
     assert verdict(arena) == ("parameter", "spare", "run/params/spare.bias")
 
 
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("fault", ["backward", "update"])
+def test_another_optimizer_steps_first(arena, watch, fault, fused):
+    loop = Loop()
+    model = loop.model
+    loop.optimizer = torch.optim.Adam(model.head.parameters())
+    if fused and not hasattr(torch.amp, "GradScaler"):
+        pytest.skip("this torch has no fused optimizer for the CPU")
+    other = torch.optim.Adam(model.stem.parameters(), **({"fused": True} if fused else {}))
+    watch(loop)
+    for step in range(4):
+        if step == 3:
+            model.blocks[0].trap.armed = fault
+            other.param_groups[0]["lr"] = math.inf
+        model.zero_grad()
+        loop.loss().backward()
+        other.step()
+        loop.optimizer.step()
+    assert verdict(arena)[:2] == (fault, "blocks.0.trap" if fault == "backward" else None)
+    assert all_finite(scene(arena)[1], "run/params/") == (fault == "backward")
+
+
 def test_a_gradient_that_goes_bad_after_the_backward_pass(arena, watch):
     loop = Loop()
     watch(loop)

@@ -46,6 +46,10 @@ class Guard:
         self._steps_are_plain = False
         self._is_unchecked = False
         self._versions: list[tuple[int, int]] = []
+        # Whether more than the update wrote to parameters in the last step. If so, their versions
+        # are noted after a backward pass.
+        self._others_write = True
+        self._before_others: Values = {}
 
     def pass_begins(self, current: Pass) -> None:
         if not self._usual.known and self._lesson is None:
@@ -115,9 +119,11 @@ class Guard:
     def check_backward(self, backward: Backward) -> Fault | None:
         """It comes before clipping can spread a NaN, and tells accumulated batches apart.
 
-        Where neither happened in the last step, the gradients are left to the check before the
-        update, which saves reading them twice.
+        Where neither happened in the last step, and no other optimizer can come first, the
+        gradients are left to the check before the update, which saves reading them twice.
         """
+        if self._others_write:
+            self._before_others = self._named_versions()
         self._scaler = backward.scaler
         self._backward_versions.append(backward.versions_after)
         is_first = len(self._backward_versions) == 1
@@ -161,7 +167,10 @@ class Guard:
 
     def check_before_update(self, gradients: Norms) -> Fault | None:
         earlier, self._backward_versions = self._backward_versions, []
-        self._steps_are_plain = earlier == [self._state.roster().gradient_versions()]
+        roster = self._state.roster()
+        self._others_write = roster.parameter_versions() != self._versions
+        is_alone = not self._others_write and self._state.trains_all(roster)
+        self._steps_are_plain = is_alone and earlier == [roster.gradient_versions()]
         if self._is_unchecked or not earlier:
             fault = self._check_gradients(gradients, [])
         elif (bad := self._bad_gradients(gradients)) and self._loss_scale() <= 1:
@@ -172,14 +181,26 @@ class Guard:
         return fault or self._in_changed_parameters() or self._in_settings()
 
     def _in_changed_parameters(self) -> Fault | None:
-        """A bad value that the script wrote need not reach the loss, and is not the update's."""
-        roster = self._state.roster()
-        if roster.parameter_versions() == self._versions:
+        """A bad value that the script wrote need not reach the loss, and is not the update's.
+
+        One that came after the backward pass is that of another optimizer's update.
+        """
+        before, self._before_others = self._before_others, {}
+        if not self._others_write:
             return None
-        fault = self._bad_parameter(roster.parameter_norms())
-        if fault:
-            fault.source = self._trained_on
+        fault = self._bad_parameter(self._state.roster().parameter_norms())
+        if fault is None:
+            return None
+        name = fault.tensor or ""
+        if name in before and before[name] != self._named_versions().get(name):
+            note = "another optimizer or the script changed it after the backward pass"
+            return Fault("update", None, name, note, self._trained_on)
+        fault.source = self._trained_on
         return fault
+
+    def _named_versions(self) -> Values:
+        roster = self._state.roster()
+        return {f"params/{n}": each for n, each in zip(roster.named, roster.parameter_versions())}
 
     def _in_settings(self) -> Fault | None:
         for index, group in enumerate(self._state.groups()):

@@ -34,6 +34,7 @@ class State:
         self._wide_settings = wide_settings
         self._trained: Values = {}
         self._outline: object = None
+        self._trains_all: tuple[Roster | None, bool] = None, False
         self.refresh()
 
     def refresh(self) -> None:
@@ -71,6 +72,14 @@ class State:
         if self._roster is None or not self._roster.is_of(present):
             self._roster = Roster(self._members("_parameters"))
         return self._roster
+
+    def trains_all(self, roster: Roster) -> bool:
+        """Whether the optimizer has each parameter that takes gradients. Else another may."""
+        if self._trains_all[0] is not roster:
+            trained = {id(parameter) for group in self.groups() for parameter in group["params"]}
+            wanting = {id(each) for each in roster.named.values() if each.requires_grad}
+            self._trains_all = roster, wanting <= trained
+        return self._trains_all[1]
 
     def parameters(self) -> Values:
         return dict(self.roster().named)
