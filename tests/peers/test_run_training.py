@@ -96,6 +96,43 @@ def test_the_watch_follows_the_model_that_trains_and_a_crash_leaves_a_snapshot(c
     assert modules == {"encoder", "decoder", "gain"} and list(arena) == []
 
 
+TWO_OPTIMIZERS = """
+import os, threading
+import npyfs, torch
+from torch import nn
+
+store, seen = npyfs.open(os.environ["NPYFS_RUN_ARENA"]), []
+reader = threading.Thread(target=lambda: seen.append(dict(store.freeze())))
+model = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1, bias=False))
+optimizers = [torch.optim.SGD(part.parameters(), 1) for part in model]
+
+def step(count=2):
+    model(torch.ones(1))
+    for parameter in model.parameters():
+        parameter.grad = -torch.ones_like(parameter)
+    for optimizer in optimizers[:count]:
+        optimizer.step()
+
+nn.utils.vector_to_parameters(torch.zeros(3), model.parameters())
+step()
+reader.start()
+while reader.is_alive():
+    step()
+[state] = seen
+assert state["run/params/0.weight"] == state["run/params/1.weight"] == state["run/step"]
+
+# The second may stop coming.
+before = store["run/step"]
+step(1), step(1), step()
+assert store["run/step"] == before + 3
+"""
+
+
+def test_a_step_ends_with_the_last_optimizer_of_the_model(cli, arena):
+    done = cli("run", "--arena", arena.path, sys.executable, "-c", TWO_OPTIMIZERS, timeout=280)
+    assert "npyfs:" not in done.stderr
+
+
 def test_two_ranks_are_read_and_a_nan_on_one_is_kept(request, arena, tmp_path):
     kinds = ["ddp", "zero", "fsdp"]
     script = Path(__file__).with_name("two_ranks.py")

@@ -111,6 +111,7 @@ class _Discovery(_taps.Listener):
         self._job: Callable[[], Job | None] = lambda: None
         self._candidates: list[weakref.ref[Any]] = []
         self._passed_over: set[int] = set()
+        self._followers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._steps_of_others = 0
 
     def add(self, optimizer: Any) -> None:
@@ -144,9 +145,15 @@ class _Discovery(_taps.Listener):
         self._steps_of_others += 1
         if job is None or self._steps_of_others > (_IDLE_STEPS if job.step else _UNUSED_STEPS):
             self._watch(optimizer, None)
+        elif job.step and not job.chronicle.step_has_begun and optimizer not in self._followers:
+            # Each is tried once, since one that only sometimes follows would delay the other steps.
+            self._followers.add(optimizer)
+            if not _held_by(job.state.model).isdisjoint(_trained_by(optimizer)):
+                job.end_steps_with(optimizer)
 
     def _watch(self, optimizer: Any, called: Any) -> None:
         self._candidates.clear()
+        self._followers.clear()
         self._steps_of_others = 0
         self._searches += 1
         if self._searches > _MOST_SEARCHES:

@@ -19,6 +19,7 @@ from ._history import Chronicle
 from ._norms import Norms, Roster
 from ._outlet import Outlet, say
 from ._passes import ACTIVATIONS, INPUTS, Call, Capture, Pass, Passes
+from ._sequel import Sequel
 from ._server import Server
 from ._state import State
 from ._steering import PAUSE_AT, Steering
@@ -100,6 +101,7 @@ class Job(_taps.Listener):
         # The latest capture, and the pass that it is of.
         self._capture: tuple[Capture, Pass] | None = None
         self._missed_a_pass = False
+        self._sequel: Sequel | None = None
         self._next_refresh = 0.0
         # A pass is followed on one thread at a time, which is the optimizer's once that is known.
         self._following = threading.RLock()
@@ -111,6 +113,7 @@ class Job(_taps.Listener):
         if self.alarm:
             self.alarm.finish()
         _taps.unlisten(self)
+        self.end_steps_with(None)
         self._stopped = True
         self._steering.rates.close()
         if self._server:
@@ -186,6 +189,8 @@ class Job(_taps.Listener):
             self._following.release()
 
     def _pass_begins(self, current: Pass) -> None:
+        if self._sequel and self._sequel.is_due:
+            self._give_up_sequel()
         if (now := time.monotonic()) >= self._next_refresh:
             self._next_refresh = now + _REFRESH_PERIOD_S
             self.state.refresh()
@@ -270,6 +275,8 @@ class Job(_taps.Listener):
 
     @_shielded
     def step_begins(self) -> None:
+        if self._sequel and self._sequel.is_due:
+            self._give_up_sequel()
         self._trainer = threading.get_ident()
         self.chronicle.step_has_begun = True
         if not _taps.is_capturing():
@@ -295,7 +302,26 @@ class Job(_taps.Listener):
     def step_ends(self) -> None:
         if _taps.is_capturing():
             self.step += 1
-            return
+        elif self._sequel:
+            self._sequel.is_due = True
+        else:
+            self._update_ends()
+
+    def end_steps_with(self, optimizer: Any) -> None:
+        """From now on a step lasts until this optimizer, unless it is None, has stepped too."""
+        if self._sequel:
+            self._sequel.close()
+        self._sequel = None if optimizer is None else Sequel(optimizer, self._sequel_ends)
+
+    @_shielded
+    def _sequel_ends(self) -> None:
+        self._update_ends()
+
+    def _give_up_sequel(self) -> None:
+        self.end_steps_with(None)
+        self._update_ends()
+
+    def _update_ends(self) -> None:
         found = self._norms(Roster.parameter_norms)
         if found and self.alarm:
             self.alarm.update_ends(found)
