@@ -33,7 +33,7 @@ def start(tmp_path):
             stderr=subprocess.PIPE,
             text=True,
             env={**os.environ, "TMPDIR": str(tmp_path)},
-            start_new_session=True,
+            preexec_fn=os.setpgrp,  # In a session of its own, it would not heed Ctrl-Z.
         )
         started.append(process)
         assert process.stdout.readline(), process.stderr.read()
@@ -111,6 +111,49 @@ def test_a_signal_reaches_the_command_once(start, send, number):
     process.terminate()
     assert process.wait() == -signal.SIGTERM
     assert not arena_in(process.stderr.read()).exists()
+
+
+def status_of(pid, key):
+    return re.search(rf"^{key}:\s+(\S+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1]
+
+
+def await_state(pid, state):
+    mounts.eventually(lambda: status_of(pid, "State") == state, f"the state {state} of {pid}")
+
+
+def children_of(process):
+    """The process that cleans up, the command, and the witness of signals to the group."""
+    listing = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    if not listing.exists():
+        pytest.skip("this kernel does not list children")
+    mounts.eventually(lambda: len(listing.read_text().split()) == 3, "the witness")
+    return map(int, listing.read_text().split())
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_it_stops_and_goes_on_with_the_command(start, send):
+    process = start(COUNTER)
+    _, command, _ = children_of(process)
+    for number, state in ((signal.SIGTSTP, "T"), (signal.SIGCONT, "S")):
+        send(process.pid, number)
+        await_state(command, state)
+        await_state(process.pid, state)
+
+
+def test_a_sigcont_that_overtakes_a_stop_is_not_lost(start):
+    process = start(COUNTER)
+    *_, witness = children_of(process)
+    os.kill(witness, signal.SIGSTOP)
+    try:
+        await_state(witness, "T")
+        process.send_signal(signal.SIGTSTP)
+        mounts.eventually(lambda: not int(status_of(process.pid, "ShdPnd"), 16) >> 19, "the stop")
+        await_state(process.pid, "S")
+        process.send_signal(signal.SIGCONT)
+    finally:
+        os.kill(witness, signal.SIGCONT)
+    process.terminate()
+    assert process.wait(timeout=30) == -signal.SIGTERM
 
 
 def test_an_ignored_signal_stays_ignored(cli):

@@ -86,14 +86,41 @@ static void witness_end(const struct witness *witness)
         waitpid(witness->pid, NULL, 0);
 }
 
-/* Takes a held signal's default action. */
+/* Makes a held signal pending, for its default action. */
+static void invite(int number)
+{
+    (void)signal(number, SIG_DFL);
+    (void)raise(number);
+}
+
+static bool is_pending(int number)
+{
+    sigset_t set;
+    return sigpending(&set) == 0 && sigismember(&set, number) == 1;
+}
+
 static void succumb(int number)
 {
     sigset_t set = set_of(number);
-    (void)signal(number, SIG_DFL);
-    (void)raise(number);
     sigprocmask(SIG_UNBLOCK, &set, NULL);
     sigprocmask(SIG_BLOCK, &set, NULL);
+}
+
+static bool has_missed(const struct witness *witness, pid_t child, int number)
+{
+    return !witness_got(witness, number) || getpgid(child) != getpgrp();
+}
+
+/*
+ * The shell takes the job for stopped only when we are. The stop is pending while the witness is
+ * asked, so that a SIGCONT meanwhile cancels it, and is not cancelled by it.
+ */
+static void stop_with(const struct witness *witness, pid_t child, int number)
+{
+    invite(number);
+    if (has_missed(witness, child, number) && is_pending(number))
+        kill(child, number);
+    succumb(number);
 }
 
 int child_await(pid_t child)
@@ -106,11 +133,10 @@ int child_await(pid_t child)
         int number = sigwaitinfo(&all, NULL);
         if (number < 0 || number == SIGCHLD)
             continue;
-        if (!witness_got(&witness, number) || getpgid(child) != getpgrp())
-            kill(child, number);
-        /* The shell takes the job for stopped only when we are. */
         if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
-            succumb(number);
+            stop_with(&witness, child, number);
+        else if (has_missed(&witness, child, number))
+            kill(child, number);
     }
     witness_end(&witness);
     return ending;
@@ -122,6 +148,7 @@ int child_mirror(int ending)
         return WEXITSTATUS(ending);
     /* A core of this process would replace the child's. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    invite(WTERMSIG(ending));
     succumb(WTERMSIG(ending));
     return 128 + WTERMSIG(ending);
 }
