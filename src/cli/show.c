@@ -134,7 +134,10 @@ static int print_verdict(const struct report *report, bool culprit_is_known)
 {
     const struct selection *selection = report->selection;
     struct text verdict = {0};
-    if (report->bad_count == 0)
+    /* All that was selected may have been left out, and that is no all-clear. */
+    if (selection->count == 0)
+        text_add_string(&verdict, "Found ");
+    else if (report->bad_count == 0)
         text_add_string(&verdict, "No NaN or Inf in ");
     else
         text_add_format(&verdict, "NaN or Inf in %s of ", count_describe(report->bad_count).text);
@@ -146,7 +149,8 @@ static int print_verdict(const struct report *report, bool culprit_is_known)
                                                          : ", such as ");
         text_add_name(&verdict, selection->names[report->notable_bad]);
     }
-    int rc = print_line(report->bad_count > 0 ? STYLE_ALARM : STYLE_GOOD, &verdict);
+    enum style clear = selection->count > 0 ? STYLE_GOOD : STYLE_NOTICE;
+    int rc = print_line(report->bad_count > 0 ? STYLE_ALARM : clear, &verdict);
     text_deinit(&verdict);
     return rc;
 }

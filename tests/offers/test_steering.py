@@ -221,6 +221,8 @@ def test_what_has_no_value_is_left_out_with_a_warning(arena, other, layered, cli
     shown = layered.serve_during(cli, "show", "--json", arena.path)
     assert [tensor["name"] for tensor in json.loads(shown.stdout)["tensors"]] == left
     assert "run/act/a is left out: the job is paused" in shown.stderr
+    shown = layered.serve_during(cli, "show", arena.path, "run/act/[az]")
+    assert shown.stdout.splitlines()[-1] == "Found 0 tensors"
 
 
 @pytest.mark.parametrize("code", [errno.ENOENT, errno.ENODATA])
