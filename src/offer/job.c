@@ -247,6 +247,19 @@ bool job_is_wanted(const struct job *job)
     return job->running && job->mailbox.board->posted != job->seen;
 }
 
+/* A reader that is killed while it posts leaves a message, with its pages, and tells nobody. */
+static void suspect_unannounced(struct job *job)
+{
+    const struct mailbox_board *board = job->mailbox.board;
+    if (board->begun == board->posted)
+        return;
+    int64_t now = clock_now(CLOCK_MONOTONIC);
+    if (now >= job->next_search_ns) {
+        job->next_search_ns = now + NS_PER_S;
+        job->seen = board->posted - 1;
+    }
+}
+
 bool job_step(struct job *job)
 {
     if (!job->running)
@@ -257,6 +270,7 @@ bool job_step(struct job *job)
     board->version++;
     if (board->listening && atomic_exchange(&board->listening, 0))
         mailbox_announce(&job->mailbox);
+    suspect_unannounced(job);
     return job_is_wanted(job);
 }
 

@@ -13,6 +13,8 @@ struct job {
     atomic_bool running;
     /* The board's count of messages at the last search for requests. */
     _Atomic uint32_t seen;
+    /* When it next looks for a message that nobody told it of. */
+    _Atomic int64_t next_search_ns;
     /* Held only to retain or replace `list`. */
     struct lock lock;
     struct manifest *list;

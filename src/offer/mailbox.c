@@ -299,11 +299,10 @@ int mailbox_replace_list(const struct mailbox *mailbox, int fd)
 int mailbox_post(const struct mailbox *mailbox, int fd, const char *prefix, uint64_t *out_number)
 {
     *out_number = ++mailbox->board->serial;
+    mailbox->board->begun++;
     int rc = link_file(mailbox, fd, mailbox_name(prefix, *out_number).text);
-    if (rc == 0) {
-        mailbox->board->posted++;
-        futex_wake(&mailbox->board->posted);
-    }
+    mailbox->board->posted++;
+    futex_wake(&mailbox->board->posted);
     return rc;
 }
 

@@ -26,6 +26,8 @@
 struct mailbox_board {
     /* Readers add to this futex for each message that they post. */
     _Atomic uint32_t posted;
+    /* They add to this one first. It stays ahead if one of them is killed in between. */
+    _Atomic uint32_t begun;
     /* The job adds to this futex when it answers or ends, and at a step if `listening` is set. */
     _Atomic uint32_t news;
     _Atomic uint32_t listening;

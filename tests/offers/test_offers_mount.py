@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 import npyfs
 from support import PROGRAM, SOAK, jobs
 from support.mounts import eventually
-from support.processes import Peer, sh
+from support.processes import Peer, require_tools, sh
 
 
 def stop(process):
@@ -97,6 +97,14 @@ def test_failures_of_an_open_are_explained(shm, mount):
         assert f"timed out after 0.05 s: process {os.getpid()} has not served w" in timeout
 
 
+def serve_until_forgotten(arena):
+    def is_forgotten():
+        arena.serve({"w": np.zeros(10)})
+        return not jobs.requests(arena.path) and arena.usage().used == 0
+
+    eventually(is_forgotten, "the request to go")
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.parametrize("way", ["mount", "command"])
 def test_a_signal_ends_a_wait(arena, request, way, number):
@@ -110,12 +118,19 @@ def test_a_signal_ends_a_wait(arena, request, way, number):
         jobs.await_requests(arena.path)
         reader.send_signal(number)
         assert reader.wait(30) == -number
+    serve_until_forgotten(arena)
 
-    def is_forgotten():
-        arena.serve({"w": np.zeros(10)})
-        return not jobs.requests(arena.path) and arena.usage().used == 0
 
-    eventually(is_forgotten, "the request to go")
+def test_a_request_goes_although_its_reader_died_before_telling_the_job(arena):
+    require_tools("strace")
+    arena.serve({"w": np.zeros(10)})
+    stall = "strace", "--output=/dev/null", "--trace=linkat", "--inject=linkat:delay_exit=100s"
+    with subprocess.Popen([*stall, PROGRAM, "show", arena.path], start_new_session=True) as tracer:
+        try:
+            jobs.await_requests(arena.path)
+        finally:
+            os.killpg(tracer.pid, signal.SIGKILL)
+    serve_until_forgotten(arena)
 
 
 def test_a_killed_job_ends_an_open(arena, mount):
