@@ -31,6 +31,8 @@ in_venv = $(if $(wildcard build/venv/bin/python),build/venv/bin/python -m) $1
 LINT_C := $(sort $(shell find include src tests scripts -name '*.[ch]'))
 LINT_SHELL = $(shell grep -rlE '^(.!/bin/(ba)?sh|.!/usr/bin/env bash|. shellcheck shell=)' \
 	.ci scripts src tests)
+# The analyzer's steps for each function. Its own default, the first, takes five times as long.
+TIDY_STEPS ?= $(if $(filter 1,$(NPYFS_SOAK)),225000,20000)
 LINTERS := lint-format lint-tidy lint-python lint-shell lint-man
 
 .PHONY: lint $(LINTERS)
@@ -45,7 +47,7 @@ lint-tidy: $(patsubst %.c,$(BUILD)/lint/%.tidy,$(filter %.c,$(LINT_C)))
 $(BUILD)/lint/%.tidy: %.c $(filter %.h,$(LINT_C)) .clang-tidy
 	@mkdir -p $(@D)
 	clang-tidy --quiet $< -- -std=c11 -fno-caret-diagnostics $(CPPFLAGS) $(FUSE_CFLAGS) \
-		$(PYTHON_CFLAGS) $(CHECK_CFLAGS)
+		$(PYTHON_CFLAGS) $(CHECK_CFLAGS) -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STEPS)
 	@touch $@
 
 lint-python:
