@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from pairs import PROGRAM, paired, scratch, seconds, timed_pairs
+from files import save_500
+from pairs import PROGRAM, mounted, paired, scratch, seconds, timed_pairs
 
 import npyfs
 
@@ -73,6 +74,14 @@ def scalars_vs_release(folder, rounds=41):
     return against_release(folder, rounds, 1, 4, 300)
 
 
+def saves_vs_release(folder, rounds=31):
+    """500 np.save of 4 KiB over names | the first release"""
+    with mounted() as new, mounted(program=first_release().program) as old:
+        save_500(new)
+        save_500(old)
+        return timed_pairs(lambda: save_500(new), lambda: save_500(old), rounds)
+
+
 def old_snapshot_listing(folder, rounds=15):
     """Listing a snapshot of 20,000 tensors that were since replaced | the live arena"""
     with scratch(folder) as path, npyfs.Arena(path / "arena") as arena:
@@ -107,6 +116,7 @@ TARGETS = {
     large_vs_release: 1.05,
     many_vs_release: 1.05,
     scalars_vs_release: 1.05,
+    saves_vs_release: 0.75,
     old_snapshot_listing: 3,
     stall_by_viewer: 1,
 }

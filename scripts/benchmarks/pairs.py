@@ -49,14 +49,14 @@ def scratch(folder):
 
 
 @contextlib.contextmanager
-def mounted(*arguments):
+def mounted(*arguments, program=PROGRAM):
     """A mount with default options."""
     with scratch(None) as path:
-        subprocess.run([PROGRAM, *arguments, path], check=True)
+        subprocess.run([program, *arguments, path], check=True)
         try:
             yield path
         finally:
-            subprocess.run([PROGRAM, "unmount", path], check=True)
+            subprocess.run([program, "unmount", path], check=True)
 
 
 def on_fresh_mount(work, *arguments):
