@@ -148,6 +148,15 @@ static int run_rounds(struct pass *pass, size_t workers)
     return rc < 0 ? rc : report_progress(pass);
 }
 
+static size_t count_workers(const struct pass *pass)
+{
+    for (size_t i = 0; i < pass->feed_count; i++) {
+        if (tensor_checks_in_order(pass->scan->tensors[i]))
+            return 1;
+    }
+    return parallel_workers(pass->items, ITEMS_WORTH_A_THREAD / pass->feed_count);
+}
+
 int scan_run(const struct scan *scan)
 {
     struct pass pass = {
@@ -158,7 +167,7 @@ int scan_run(const struct scan *scan)
     if (pass.items == 0)
         return 0;
 
-    size_t workers = parallel_workers(pass.items, ITEMS_WORTH_A_THREAD / pass.feed_count);
+    size_t workers = count_workers(&pass);
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < pass.feed_count; i++)
         rc = feed_open(&pass.feeds[i], scan->tensors[i], scan->fortran, workers);

@@ -108,6 +108,18 @@ def test_results_do_not_depend_on_the_threads(cli, diff, save):
     assert_agrees(results[0][0][0], a, b)
 
 
+@pytest.mark.parametrize("threads", ["1", "16"])
+def test_a_wrong_checksum_is_found_on_any_number_of_threads(cli, save, threads):
+    values = np.ones(4 << 20, "f4")
+    good, bad = save("good", {"x": values}), save("bad", {"x": values})
+    with open(bad, "r+b") as file:
+        file.seek(values.nbytes // 2)
+        file.write(b"\1")
+    environment = {**os.environ, "NPYFS_THREADS": threads}
+    for command in ("show", "--json", bad), ("diff", bad, good), ("diff", good, bad):
+        assert "found CRC" in cli(*command, check=False, env=environment).stderr
+
+
 def test_float16_does_not_overflow(diff):
     a, b = np.full(1000, 60000, "f2"), np.full(1000, -60000, "f2")
     (row,) = diff(a, b)
