@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "stats/opaque.h"
+#include "tensor/float_mode.h"
 
 #include <math.h>
 #include <string.h>
@@ -250,8 +251,8 @@ npyfs_difference difference_of_status(npyfs_diff_status status)
     };
 }
 
-int comparison_make(npyfs_tensor *a, npyfs_tensor *b, struct tolerance tolerance,
-                    advance_fn *advance, npyfs_difference *out_difference)
+static int compare(npyfs_tensor *a, npyfs_tensor *b, struct tolerance tolerance,
+                   advance_fn *advance, npyfs_difference *out_difference)
 {
     *out_difference = difference_of_status(NPYFS_DIFF_SHAPE);
     if (!layout_same_shape(&a->layout, &b->layout))
@@ -284,4 +285,13 @@ int comparison_make(npyfs_tensor *a, npyfs_tensor *b, struct tolerance tolerance
     if (total->measured)
         fill_figures(out_difference, total);
     return 0;
+}
+
+int comparison_make(npyfs_tensor *a, npyfs_tensor *b, struct tolerance tolerance,
+                    advance_fn *advance, npyfs_difference *out_difference)
+{
+    fenv_t mode = float_mode_reset();
+    int rc = compare(a, b, tolerance, advance, out_difference);
+    float_mode_restore(&mode);
+    return rc;
 }

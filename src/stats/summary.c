@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "stats/kernels.h"
+#include "tensor/float_mode.h"
 
 #include <math.h>
 #include <string.h>
@@ -184,6 +185,7 @@ int summary_make(npyfs_tensor *tensor, advance_fn *advance, struct summary *out_
         .advance = advance,
     };
     enum value_kind kind = value_kind_of(tensor->layout.dtype);
+    fenv_t mode = float_mode_reset();
     int rc = kind == VALUE_OTHER ? 0 : scan_run(&scan);
 
     const struct moments *moments = &tally.moments;
@@ -200,5 +202,6 @@ int summary_make(npyfs_tensor *tensor, advance_fn *advance, struct summary *out_
         out_summary->mean = (double)(moments->origin + moments->offset);
         out_summary->std = (double)sqrtl(fmaxl(moments->squares, 0) / (long double)moments->count);
     }
+    float_mode_restore(&mode);
     return rc;
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
+#include "tensor/float_mode.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -115,7 +116,9 @@ int recode(const struct recoder *recoder, npyfs_tensor *source, uint64_t offset,
         work.recoder.kernel = recoder->uncached_kernel;
     /* What is not mapped, such as a deflated member, may be quick to read only in order. */
     size_t workers = source->data ? parallel_workers(size, WORKER_SIZE) : 1;
-    if (workers == 1)
-        return recode_range(&work.recoder, source, offset, buffer, size);
-    return parallel_run(workers, (size - 1) / PIECE_SIZE + 1, recode_piece, &work);
+    fenv_t mode = float_mode_reset();
+    int rc = workers == 1 ? recode_range(&work.recoder, source, offset, buffer, size)
+                          : parallel_run(workers, (size - 1) / PIECE_SIZE + 1, recode_piece, &work);
+    float_mode_restore(&mode);
+    return rc;
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
+#include "flush.h"
 #include "stats/kernels.h"
 #include "stats/values.h"
 
@@ -117,6 +118,30 @@ START_TEST(results_fit_the_callers_version)
 }
 END_TEST
 
+/* The tensors are large enough for threads. */
+START_TEST(subnormals_count_in_a_program_that_flushes_them)
+{
+    const int64_t count = 1 << 19;
+    float *zeros = calloc((size_t)count, sizeof *zeros),
+          *tiny = malloc((size_t)count * sizeof *tiny);
+    for (int64_t i = 0; i < count; i++)
+        tiny[i] = i % 2 ? 0x3p-140f : 0x1p-140f;
+    npyfs_tensor *a = wrap("float32", 1, &count, tiny), *b = wrap("float32", 1, &count, zeros);
+    npyfs_summary summary = {.struct_size = sizeof summary};
+    npyfs_difference difference = {.struct_size = sizeof difference};
+    flush_subnormals(true);
+    assert_ok(npyfs_tensor_summarize(a, &summary));
+    assert_ok(npyfs_tensor_compare(a, b, 0, 0, &difference));
+    ck_assert(flush_subnormals(false));
+    ck_assert_uint_eq(difference.mismatched, (uint64_t)count);
+    ck_assert(summary.min == 0x1p-140 && summary.mean == 0x2p-140 && summary.std == 0x1p-140);
+    npyfs_tensor_release(a);
+    npyfs_tensor_release(b);
+    free(tiny);
+    free(zeros);
+}
+END_TEST
+
 #define PIECES 1000
 
 struct counting {
@@ -178,6 +203,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, every_half_widens_alike);
     tcase_add_test(tests, any_range_reads_as_doubles_in_either_order);
     tcase_add_test(tests, results_fit_the_callers_version);
+    tcase_add_test(tests, subnormals_count_in_a_program_that_flushes_them);
     tcase_add_test(tests, pieces_run_once_also_after_a_fork);
     tcase_add_loop_test(tests, the_lowest_failure_is_reported, 0, 10);
     tcase_add_test(tests, threads_are_for_large_work_and_can_be_capped);

@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/util.h"
+#include "flush.h"
 #include "tensor/widen.h"
 
 #include <math.h>
@@ -111,6 +112,21 @@ START_TEST(a_large_range_widens_as_its_blocks_do)
 }
 END_TEST
 
+START_TEST(a_subnormal_scale_counts_in_a_program_that_flushes_them)
+{
+    uint8_t block[17] = {1, 0x07};
+    npyfs_array array = {"mxfp4", 1, (int64_t[]){32}, NULL, block};
+    npyfs_tensor *tensor;
+    assert_ok(npyfs_tensor_wrap(&array, 0, NULL, NULL, &tensor));
+    float value = 0;
+    flush_subnormals(true);
+    assert_ok(npyfs_tensor_widen(tensor, 0, &value, 1));
+    ck_assert(flush_subnormals(false));
+    ck_assert(value == 0x6p-126f);
+    npyfs_tensor_release(tensor);
+}
+END_TEST
+
 static bool is_padded(enum dtype_id id)
 {
     return id >= DTYPE_FLOAT6_E2M3FN_PADDED && id <= DTYPE_FLOAT4_E2M1FN_PADDED;
@@ -162,6 +178,7 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, every_half_scales_alike);
     tcase_add_test(tests, a_q4_0_block_has_its_low_nibbles_first);
     tcase_add_test(tests, a_large_range_widens_as_its_blocks_do);
+    tcase_add_test(tests, a_subnormal_scale_counts_in_a_program_that_flushes_them);
     tcase_add_test(tests, narrowing_undoes_widening);
     tcase_add_loop_test(tests, ties_go_to_even_and_overflows_to_what_the_type_has, 0,
                         (int)COUNT_OF(roundings));
