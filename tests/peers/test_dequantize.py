@@ -76,6 +76,17 @@ def test_fp8_blocks(shown, shape, scale_type):
     assert_shows(found, {"layer.weight": fp8_oracle(whole, scales)[..., :rows, :columns]})
 
 
+def test_tiny_weights_in_a_program_that_flushes_subnormals(shown):
+    codes, scale = random(4, 4).to(torch.float8_e4m3fn), torch.tensor([[2.0**-130]])
+    parts, expected = {"weight": codes, "weight_scale_inv": scale}, codes.float() * scale
+    torch.set_flush_denormal(True)
+    try:
+        found = shown(in_layer(parts), configured("fp8", weight_block_size=[4, 4]))
+    finally:
+        torch.set_flush_denormal(False)
+    assert_shows(found, {"layer.weight": expected})
+
+
 def test_fp8_with_float4_experts(shown):
     pairs, dense = random_bytes(6, 48).view(torch.int8), random(128, 128).to(torch.float8_e4m3fn)
     exponents = random_bytes(6, 3, low=120, high=130).view(torch.float8_e8m0fnu)

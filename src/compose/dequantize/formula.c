@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
+#include "tensor/float_mode.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -128,6 +129,7 @@ static int read_computed(npyfs_tensor *tensor, uint64_t offset, void *buffer, si
     struct run *run = new_run();
     if (!run)
         return error_no_memory();
+    fenv_t mode = float_mode_reset();
     int rc = 0;
     for (uint64_t at = offset, end = offset + size; at < end;) {
         uint64_t item = at / sizeof(float), skip = at % sizeof(float);
@@ -142,6 +144,7 @@ static int read_computed(npyfs_tensor *tensor, uint64_t offset, void *buffer, si
         memcpy((char *)buffer + (at - offset), (char *)run->values + skip, made);
         at += made;
     }
+    float_mode_restore(&mode);
     free(run);
     return rc;
 }
