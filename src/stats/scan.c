@@ -151,7 +151,7 @@ static int run_rounds(struct pass *pass, size_t workers)
 static size_t count_workers(const struct pass *pass)
 {
     for (size_t i = 0; i < pass->feed_count; i++) {
-        if (tensor_checks_in_order(pass->scan->tensors[i]))
+        if (pass->scan->tensors[i]->ops->in_order)
             return 1;
     }
     return parallel_workers(pass->items, ITEMS_WORTH_A_THREAD / pass->feed_count);

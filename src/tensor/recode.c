@@ -115,7 +115,8 @@ int recode(const struct recoder *recoder, npyfs_tensor *source, uint64_t offset,
     if (size >= UNCACHED_SIZE && recoder->uncached_kernel)
         work.recoder.kernel = recoder->uncached_kernel;
     /* What is not mapped, such as a deflated member, may be quick to read only in order. */
-    size_t workers = source->data ? parallel_workers(size, WORKER_SIZE) : 1;
+    size_t workers =
+        source->data && !source->ops->in_order ? parallel_workers(size, WORKER_SIZE) : 1;
     fenv_t mode = float_mode_reset();
     int rc = workers == 1 ? recode_range(&work.recoder, source, offset, buffer, size)
                           : parallel_run(workers, (size - 1) / PIECE_SIZE + 1, recode_piece, &work);

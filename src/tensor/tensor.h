@@ -14,6 +14,8 @@ struct tensor_ops {
     int (*read)(npyfs_tensor *tensor, uint64_t offset, void *buffer, size_t size);
     /* Frees the struct that embeds the tensor, and whatever that holds. */
     void (*destroy)(npyfs_tensor *tensor);
+    /* Its checksum is verified only if one thread reads it from start to end. */
+    bool in_order;
 };
 
 struct npyfs_tensor {
@@ -68,12 +70,6 @@ int tensor_restride(const struct layout *layout, npyfs_tensor *source, uint64_t 
  */
 int tensor_recast(const struct layout *layout, npyfs_tensor *source, uint64_t offset,
                   npyfs_tensor **out_tensor);
-
-/*
- * Whether it lies densely in a file and yet its format does the reading, as for a stored ZIP
- * member. Such a format verifies a checksum only if the reads come one after the other.
- */
-bool tensor_checks_in_order(const npyfs_tensor *tensor);
 
 /* How far apart the items are in what a tensor reads from. Not for types stored in blocks. */
 void tensor_storage_strides(const npyfs_tensor *tensor, int64_t *out_strides);

@@ -176,11 +176,6 @@ int npyfs_tensor_slice(npyfs_tensor *tensor, uint64_t offset, uint64_t size,
     return rc != 0 ? rc : tensor_recast(&layout, tensor, offset, out_tensor);
 }
 
-bool tensor_checks_in_order(const npyfs_tensor *tensor)
-{
-    return tensor->input && !tensor->strides && tensor->ops != &dense_ops;
-}
-
 /* Going straight to the source's own file or memory saves gathering twice. */
 static bool has_own_storage(const npyfs_tensor *tensor)
 {

@@ -65,7 +65,7 @@ static int find_places(struct scattered *self, uint64_t width)
 int onnx_sparse_open(const struct layout *layout, npyfs_tensor *values, npyfs_tensor *indices,
                      npyfs_tensor **out_tensor)
 {
-    static const struct tensor_ops ops = {read_scattered, destroy_scattered};
+    static const struct tensor_ops ops = {.read = read_scattered, .destroy = destroy_scattered};
     struct scattered *self = calloc(1, sizeof *self);
     if (!self)
         return error_no_memory();

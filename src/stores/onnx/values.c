@@ -133,8 +133,8 @@ static void destroy_encoded(npyfs_tensor *tensor)
 int onnx_values_open(const struct onnx_values *values, const struct layout *layout,
                      struct input *input, npyfs_tensor **out_tensor)
 {
-    static const struct tensor_ops whole = {read_stored, destroy_encoded};
-    static const struct tensor_ops packed = {read_unpacked, destroy_encoded};
+    static const struct tensor_ops whole = {.read = read_stored, .destroy = destroy_encoded};
+    static const struct tensor_ops packed = {.read = read_unpacked, .destroy = destroy_encoded};
     struct encoded *self = calloc(1, sizeof *self);
     if (!self)
         return error_no_memory();

@@ -61,7 +61,8 @@ static void array_destroy(npyfs_tensor *base)
 
 int array_open(const struct index_item *item, npyfs_tensor **out_tensor)
 {
-    static const struct tensor_ops ops = {.read = array_read, .destroy = array_destroy};
+    static const struct tensor_ops ops = {
+        .read = array_read, .destroy = array_destroy, .in_order = true};
     struct array *array = calloc(1, sizeof *array);
     if (!array)
         return error_no_memory();
