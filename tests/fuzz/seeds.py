@@ -167,6 +167,7 @@ def checkpoints(zipped):
 
 
 def seeds_zip():
+    yield in_memory(np.savez)
     yield in_memory(lambda stream: np.savez(stream, **arrays()))
     yield in_memory(lambda stream: np.savez_compressed(stream, **arrays()))
     yield from checkpoints(zipped=True)

@@ -21,7 +21,8 @@ static size_t folder_size_of(const struct zip_entry *entry)
 
 const struct zip_entry *archive_probe(const struct zip *zip, const char *name)
 {
-    for (const struct zip_entry *entry = zip->entries; entry < zip->entries + zip->count; entry++) {
+    for (size_t i = 0; i < zip->count; i++) {
+        const struct zip_entry *entry = &zip->entries[i];
         size_t size = zip_entry_ends_with(entry, name) ? folder_size_of(entry) : 0;
         if (size > 0 && size + strlen(name) == entry->name_size)
             return entry;
@@ -184,7 +185,8 @@ static int load_saved(struct index *index, const struct zip *zip, const struct z
 /* TorchScript may keep example inputs, and any files that its user adds. */
 static void note_other_members(struct index *index, const struct zip *zip)
 {
-    for (const struct zip_entry *entry = zip->entries; entry < zip->entries + zip->count; entry++) {
+    for (size_t i = 0; i < zip->count; i++) {
+        const struct zip_entry *entry = &zip->entries[i];
         char name[2 * NAME_MAX];
         snprintf(name, sizeof name, "%.*s", (int)entry->name_size, entry->name);
         if (zip_entry_ends_with(entry, "/traced_inputs.pkl") ||
