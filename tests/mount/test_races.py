@@ -14,6 +14,7 @@ from support import PROGRAM, SOAK
 from support.arrays import arrays_in, npy, stamp_of, stamped
 from support.clients import Board
 from support.files import REPLACE, fails, opened, read, refusal, tree, write, write_all
+from support.mounts import eventually
 from support.processes import sh
 from support.together import run_together
 
@@ -271,10 +272,14 @@ def test_command_fails_if_its_output_does_not_commit(mnt, old, arena, tmp_path, 
 
 def test_save_that_nobody_watches_needs_no_second_attempt(mount):
     mnt = mount("-d")
-    for _ in range(3):
-        np.save(mnt / "x.npy", np.zeros(1024, "f4"))
-    os.statvfs(mnt)
-    np.save(mnt / "x.npy", np.ones(1024, "f4"))
-    os.statvfs(mnt)
-    requests = re.findall(r"opcode: (\w+)", mnt.stderr().split("opcode: STATFS")[-2])
-    assert requests.count("OPEN") == requests.count("LOOKUP") == 1
+    np.save(mnt / "x.npy", np.zeros(1024, "f4"))
+
+    def takes_one_attempt():
+        os.statvfs(mnt)
+        np.save(mnt / "x.npy", np.ones(1024, "f4"))
+        os.statvfs(mnt)
+        requests = re.findall(r"opcode: (\w+)", mnt.stderr().split("opcode: STATFS")[-2])
+        return requests.count("OPEN") == requests.count("LOOKUP") == 1
+
+    # The kernel does not wait for a release, so the save before may still be holding the node.
+    eventually(takes_one_attempt, "a save with one lookup and one open")
