@@ -102,7 +102,7 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
     }
     if (for_pages)
         vfs_note_page_read(address_of(file->fh), size);
-    struct scratch *scratch = loop_read_scratch(size);
+    struct scratch *scratch = loop_read_scratch();
     int rc = !scratch ? -ENOMEM
                       : vfs_read(vfs_of(request), address_of(file->fh), (uint64_t)offset, size,
                                  scratch, deliver, request);

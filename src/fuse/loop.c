@@ -30,12 +30,6 @@
 /* A transfer of this size takes longer than waking a follower does. */
 #define BULK_SIZE (64 * KIB)
 
-/*
- * Replies start so far into a page. Some processors copy three times more slowly to a place just
- * behind the source's, modulo 4096, and malloc() puts large buffers 16 bytes into a page.
- */
-#define SCRATCH_SKEW (2 * KIB)
-
 /* `request`, `interrupted` and `waits` need loop->lock. */
 struct worker {
     struct worker *next;
@@ -76,9 +70,7 @@ static _Thread_local struct {
     bool bulk;    /* Its last request was a bulk transfer. */
     pid_t client; /* a thread that was lately found to be none of ours */
     int64_t client_checked_ns;
-    char *memory; /* that holds the scratch */
-    struct scratch scratch;
-    size_t scratch_size;
+    struct scratch *scratch;
 } self;
 
 static void *work(void *context);
@@ -134,22 +126,16 @@ void loop_step_down(void)
         step_down(false);
 }
 
-struct scratch *loop_read_scratch(size_t size)
+struct scratch *loop_read_scratch(void)
 {
-    if (size > self.scratch_size || !self.memory) {
-        free(self.memory);
-        size_t total = align_up(SCRATCH_SKEW + size, 4 * KIB);
-        self.memory = aligned_alloc(4 * KIB, total);
-        self.scratch_size = total - SCRATCH_SKEW;
-        self.scratch = (struct scratch){.bytes = self.memory ? self.memory + SCRATCH_SKEW : NULL};
-    }
-    return self.memory ? &self.scratch : NULL;
+    if (!self.scratch)
+        self.scratch = scratch_new();
+    return self.scratch;
 }
 
 void *loop_scratch(size_t size)
 {
-    self.scratch.handle = 0;
-    return loop_read_scratch(size) ? self.scratch.bytes : NULL;
+    return loop_read_scratch() ? scratch_memory(self.scratch, size) : NULL;
 }
 
 static void set_resting(struct loop *loop, bool resting)
@@ -315,7 +301,7 @@ static void *work(void *context)
     }
     pthread_mutex_unlock(&loop->lock);
     free(buffer.mem);
-    free(self.memory);
+    scratch_free(self.scratch);
     return NULL;
 }
 

@@ -41,7 +41,7 @@ void loop_step_down(void);
 /* Memory of this thread's, until it takes its next request; or NULL. */
 void *loop_scratch(size_t size);
 
-/* The same memory for a read, with whatever the last one left there. */
-struct scratch *loop_read_scratch(size_t size);
+/* This thread's scratch for reads, which holds that memory; or NULL. */
+struct scratch *loop_read_scratch(void);
 
 #endif

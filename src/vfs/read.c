@@ -29,49 +29,56 @@ static int read_draft(struct handle *handle, uint64_t offset, struct iovec *part
     return rc;
 }
 
-static int read_version(struct handle *handle, uint64_t offset, size_t size,
+static int read_version(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size,
                         struct scratch *scratch, deliver_fn *deliver, void *context)
 {
     const struct reader *reader = &handle->reader;
     size = clip(size, offset, reader->size);
     atomic_fetch_add_explicit(&handle->node->bytes_read, size, memory_order_relaxed);
-    struct iovec parts[2] = {{scratch->bytes, size}, {scratch->bytes, 0}};
-    bool ready =
-        scratch->handle == handle->serial && scratch->offset == offset && scratch->size >= size;
-    scratch->handle = 0;
-    int rc = ready ? 0 : reader_point(reader, offset, size, scratch->bytes, parts);
-    if (rc < 0)
-        return rc;
+    struct iovec parts[2] = {{scratch_take(scratch, handle, offset, size), size}};
+    if (!parts[0].iov_base) {
+        void *memory = scratch_memory(scratch, size);
+        int rc = memory ? reader_point(reader, offset, size, memory, parts) : error_no_memory();
+        if (rc < 0)
+            return rc;
+    }
+    scratch_expect(scratch, vfs, handle, offset + size, size);
     deliver(context, parts, COUNT_OF(parts));
-    size_t ahead = reader_prepare(reader, offset + size, size, scratch->bytes);
-    *scratch = (struct scratch){scratch->bytes, handle->serial, offset + size, ahead};
+    reader_map_ahead(reader, offset + size, size);
     return 0;
+}
+
+static int read_other(struct vfs *vfs, struct handle *handle, uint64_t offset, struct iovec part,
+                      deliver_fn *deliver, void *context)
+{
+    if (handle->view)
+        return views_read(handle, offset, part.iov_len, part.iov_base, deliver, context);
+    int rc = 0;
+    if (feeder_takes_all(handle))
+        rc = feeder_read(handle, offset, &part);
+    else if (handle->edit)
+        rc = read_draft(handle, offset, &part);
+    else
+        part.iov_len = journal_read(vfs->config.journal, journal_viewer(vfs, handle->node),
+                                    &handle->cursor, offset, part.iov_base, part.iov_len);
+    if (rc == 0)
+        deliver(context, &part, 1);
+    return rc;
 }
 
 int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size,
              struct scratch *scratch, deliver_fn *deliver, void *context)
 {
-    int rc = 0;
+    int rc;
     if (handle->reader.content) {
         /* The release can come before the delivery has returned. */
         refs_take(&handle->refs);
-        rc = read_version(handle, offset, size, scratch, deliver, context);
+        rc = read_version(vfs, handle, offset, size, scratch, deliver, context);
         handle_drop(vfs, handle);
-    } else if (handle->view) {
-        scratch->handle = 0;
-        rc = views_read(handle, offset, size, scratch->bytes, deliver, context);
     } else {
-        struct iovec part = {scratch->bytes, size};
-        scratch->handle = 0;
-        if (feeder_takes_all(handle))
-            rc = feeder_read(handle, offset, &part);
-        else if (handle->edit)
-            rc = read_draft(handle, offset, &part);
-        else
-            part.iov_len = journal_read(vfs->config.journal, journal_viewer(vfs, handle->node),
-                                        &handle->cursor, offset, part.iov_base, size);
-        if (rc == 0)
-            deliver(context, &part, 1);
+        struct iovec part = {scratch_memory(scratch, size), size};
+        rc = part.iov_base ? read_other(vfs, handle, offset, part, deliver, context)
+                           : error_no_memory();
     }
     /* NumPy disguises a failed read as a short file, so the journal gets the reason. */
     return rc < 0 ? refuse(vfs, handle->node, NULL, rc == -ENOMEM ? rc : -EIO) : 0;

@@ -92,17 +92,26 @@ int reader_point(const struct reader *reader, uint64_t offset, size_t size, void
     return 0;
 }
 
-size_t reader_prepare(const struct reader *reader, uint64_t offset, size_t size, void *scratch)
+/* How much of a range is worth getting ready: it is large, and lies in the first array's data. */
+static size_t bulk_part(const struct reader *reader, uint64_t offset, size_t size)
 {
     const struct npy_image *image = &reader->first;
     if (size < BULK_READ || offset < image->header.size || offset >= image->size)
         return 0;
     /* Reading the last byte verifies a checksum, and only a real request can report a failure. */
-    size = min_u64(size, image->size - offset - 1);
-    char *memory = tensor_memory(image->body);
-    if (!memory)
-        return reader->seekable && npy_image_read(image, offset, scratch, size) == 0 ? size : 0;
+    return min_u64(size, image->size - offset - 1);
+}
 
-    memory_populate(memory + (offset - image->header.size), size);
-    return 0;
+size_t reader_copyable_ahead(const struct reader *reader, uint64_t offset, size_t size)
+{
+    size = bulk_part(reader, offset, size);
+    return size > 0 && reader->seekable && !tensor_memory(reader->first.body) ? size : 0;
+}
+
+void reader_map_ahead(const struct reader *reader, uint64_t offset, size_t size)
+{
+    size = bulk_part(reader, offset, size);
+    char *memory = size > 0 ? tensor_memory(reader->first.body) : NULL;
+    if (memory)
+        memory_populate(memory + (offset - reader->first.header.size), size);
 }

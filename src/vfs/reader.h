@@ -33,10 +33,10 @@ int reader_copy(const struct reader *reader, uint64_t offset, void *buffer, size
 int reader_point(const struct reader *reader, uint64_t offset, size_t size, void *scratch,
                  struct iovec out_parts[2]);
 
-/*
- * Gets ready for a large read that is likely to come, while the client is busy with the last: maps
- * its pages, or copies its start into `scratch`. Returns how many bytes are there.
- */
-size_t reader_prepare(const struct reader *reader, uint64_t offset, size_t size, void *scratch);
+/* For a read that is likely to come: how many of its first bytes are worth copying before it. */
+size_t reader_copyable_ahead(const struct reader *reader, uint64_t offset, size_t size);
+
+/* Maps the pages that such a read would point at. */
+void reader_map_ahead(const struct reader *reader, uint64_t offset, size_t size);
 
 #endif

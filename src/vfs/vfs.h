@@ -8,6 +8,7 @@
 
 #include "source/recipe.h"
 #include "vfs/journal.h"
+#include "vfs/scratch.h"
 
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -149,15 +150,7 @@ int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent
 
 typedef void deliver_fn(void *context, const struct iovec *parts, int count);
 
-/* A thread's memory for replies. Between reads it may hold the bytes that are likely to be next. */
-struct scratch {
-    void *bytes;
-    uint64_t handle; /* whose bytes those are; anyone else who uses the memory sets it to 0 */
-    uint64_t offset;
-    size_t size;
-};
-
-/* Calls `deliver` unless it fails. The scratch memory must have room for `size` bytes. */
+/* Calls `deliver` unless it fails. */
 int vfs_read(struct vfs *vfs, struct handle *handle, uint64_t offset, size_t size,
              struct scratch *scratch, deliver_fn *deliver, void *context);
 
