@@ -55,14 +55,40 @@ size_t parallel_workers(uint64_t size, uint64_t least)
     return min_u64(wanted, min_u64(usable_processors(), thread_limit()));
 }
 
-bool thread_start(pthread_t *out_thread, void *(*run)(void *context), void *context)
+static bool start(pthread_t *out_thread, const pthread_attr_t *attributes,
+                  void *(*run)(void *context), void *context)
 {
     sigset_t all, saved;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &saved);
-    bool started = pthread_create(out_thread, NULL, run, context) == 0;
+    bool started = pthread_create(out_thread, attributes, run, context) == 0;
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
     return started;
+}
+
+bool thread_start(pthread_t *out_thread, void *(*run)(void *context), void *context)
+{
+    return start(out_thread, NULL, run, context);
+}
+
+/*
+ * Starts it away from the caller's processor, if that can be done. A scheduler that packs threads
+ * together, to let processors idle, takes longer to part them than most work lasts.
+ */
+static bool start_elsewhere(pthread_t *out_thread, void *(*run)(void *context), void *context)
+{
+    cpu_set_t others;
+    pthread_attr_t attributes;
+    int own = sched_getcpu();
+    bool started = false;
+    if (own >= 0 && sched_getaffinity(0, sizeof others, &others) == 0 &&
+        pthread_attr_init(&attributes) == 0) {
+        CPU_CLR((size_t)own, &others);
+        started = pthread_attr_setaffinity_np(&attributes, sizeof others, &others) == 0 &&
+                  start(out_thread, &attributes, run, context);
+        pthread_attr_destroy(&attributes);
+    }
+    return started || thread_start(out_thread, run, context);
 }
 
 static void take_pieces(struct worker *worker)
@@ -92,7 +118,7 @@ int parallel_run(size_t workers, uint64_t count, piece_fn *run, void *context)
     size_t wanted = min_u64(min_u64(workers, count), PARALLEL_MAX_WORKERS), started = 1;
     for (; started < wanted; started++) {
         crew[started] = (struct worker){.work = &work, .number = started};
-        if (!thread_start(&crew[started].thread, run_helper, &crew[started]))
+        if (!start_elsewhere(&crew[started].thread, run_helper, &crew[started]))
             break;
     }
 
