@@ -1,4 +1,4 @@
-/* Floats of one width as floats of another. */
+/* Floats of one width as floats of another. It counts on the default mode; see float_mode.h. */
 #ifndef TENSOR_CAST_H
 #define TENSOR_CAST_H
 

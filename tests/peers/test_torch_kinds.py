@@ -104,6 +104,21 @@ def test_quantized_tensors_read_as_dequantize_gives_them(mount, tmp_path):
     assert_any_range_reads(mount(tmp_path / "saved.pt") / "floats.npy", expected, count=10)
 
 
+def test_tiny_values_in_a_program_that_flushes_subnormals(tmp_path):
+    tiny = torch.full((2,), 2.0**-130)
+    tensors = {
+        "summed": torch.sparse_coo_tensor([[1, 1]], tiny, (2,)),
+        "scaled": torch._make_per_tensor_quantized_tensor(torch.tensor([0, 2]).byte(), 2.0**-130, 0),
+    }
+    path = save(tensors, tmp_path)
+    torch.set_flush_denormal(True)
+    try:
+        found, _ = read_source(path)
+    finally:
+        torch.set_flush_denormal(False)
+    assert {name: found[name].tolist() for name in found} == dict.fromkeys(tensors, [0, 2.0**-129])
+
+
 @pytest.mark.parametrize("protocol", [3, 5])
 def test_tensors_in_a_plain_pickle(tmp_path, protocol):
     state = {**network().state_dict(), "view": torch.arange(12.0).reshape(3, 4)[1:].t()}

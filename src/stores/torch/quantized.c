@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "stats/values.h"
+#include "tensor/float_mode.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -47,16 +48,18 @@ static int read_quantized(npyfs_tensor *tensor, uint64_t offset, void *buffer, s
 {
     const struct quantized *self = CONTAINER_OF(tensor, struct quantized, tensor);
     float values[PIECE_ITEMS];
-    for (size_t done = 0, length; done < size; done += length) {
+    fenv_t mode = float_mode_reset();
+    int rc = 0;
+    for (size_t done = 0, length; rc == 0 && done < size; done += length) {
         size_t within = (offset + done) % sizeof *values;
         length = min_u64(size - done, sizeof values - within);
         size_t count = align_up(within + length, sizeof *values) / sizeof *values;
-        int rc = dequantize(self, (offset + done) / sizeof *values, count, values);
-        if (rc < 0)
-            return rc;
-        memcpy((char *)buffer + done, (char *)values + within, length);
+        rc = dequantize(self, (offset + done) / sizeof *values, count, values);
+        if (rc == 0)
+            memcpy((char *)buffer + done, (char *)values + within, length);
     }
-    return 0;
+    float_mode_restore(&mode);
+    return rc;
 }
 
 static void destroy_quantized(npyfs_tensor *tensor)
