@@ -263,7 +263,8 @@ static int open_as(const char *path, const npyfs_options *options, enum folder_a
     npyfs_arena *arena = *out_arena;
     rc = start(arena, options);
     if (rc == 0)
-        rc = offers_new(&arena->present.provider, arena->folder.fd, options, &arena->offers);
+        rc = offers_new(&arena->present.provider, arena->folder.fd, arena->folder.in_memory,
+                        options, &arena->offers);
     if (rc == 0)
         rc = server_new(arena->offers, &arena->server);
     if (rc == 0)

@@ -14,6 +14,7 @@ struct offers {
     /* That again, with no reference of its own; or in a frozen provider, a freeze of it. */
     npyfs_provider *stored;
     bool frozen;
+    bool in_memory;
     /* Held only to retain or replace `census`, which is the last that was read. */
     struct lock lock;
     struct census *census;

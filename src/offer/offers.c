@@ -5,6 +5,7 @@
 #include "offer/ledger.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #define DEFAULT_WAIT_MS 60000
 #define LONGEST_WAIT_MS (INT64_MAX / 2 / NS_PER_MS)
@@ -23,13 +24,24 @@ static int offers_make(const struct provider_ops *ops, const struct requester *r
     return 0;
 }
 
+/*
+ * Every call asks for offers, and tmpfs is slow to find that their folder is missing. It counts a
+ * link for each folder, which not every filesystem does.
+ */
+static bool surely_has_none(const struct offers *offers)
+{
+    struct stat status;
+    return offers->in_memory && fstat(offers->requester.arena, &status) == 0 &&
+           status.st_nlink == 2;
+}
+
 int offers_census(struct offers *offers, struct census **out_census)
 {
     lock_take(&offers->lock);
     struct census *known = census_retain(offers->census);
     lock_drop(&offers->lock);
     *out_census = known;
-    if (offers->frozen)
+    if (offers->frozen || (!known && surely_has_none(offers)))
         return 0;
 
     int rc = census_read(offers->requester.arena, known, out_census);
@@ -280,7 +292,7 @@ static const struct provider_ops writable_ops = {
     .snapshot_drop = offers_snapshot_drop,
 };
 
-int offers_new(npyfs_provider *stored, int arena, const npyfs_options *options,
+int offers_new(npyfs_provider *stored, int arena, bool in_memory, const npyfs_options *options,
                npyfs_provider **out_provider)
 {
     uint64_t wait_ms = options->wait_ms ? options->wait_ms : DEFAULT_WAIT_MS;
@@ -289,6 +301,8 @@ int offers_new(npyfs_provider *stored, int arena, const npyfs_options *options,
                                   options->warn, options->warn_context};
     struct offers *offers;
     int rc = offers_make(stored->ops->commit ? &writable_ops : &read_only_ops, &requester, &offers);
+    if (rc == 0)
+        offers->in_memory = in_memory;
     *out_provider = rc < 0 ? NULL : &offers->provider;
     return rc;
 }

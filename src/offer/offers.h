@@ -9,9 +9,9 @@
 
 /*
  * Retains `stored`. `arena` is the descriptor of its folder, and lasts as long as it does. The
- * functions below take only a provider that this gave.
+ * folder is `in_memory` on tmpfs. The functions below take only a provider that this gave.
  */
-int offers_new(npyfs_provider *stored, int arena, const npyfs_options *options,
+int offers_new(npyfs_provider *stored, int arena, bool in_memory, const npyfs_options *options,
                npyfs_provider **out_provider);
 
 /* Commits through this provider are the job's own: they are stored, and never taken for saves. */
