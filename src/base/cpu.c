@@ -12,7 +12,7 @@ bool cpu_has_avx2(void)
     if (known < 0) {
         unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
         known = __builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&
-                (ecx & bit_F16C);
+                (ecx & bit_F16C) && (ecx & bit_FMA);
     }
     return known;
 }

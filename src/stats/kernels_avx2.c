@@ -7,7 +7,7 @@
 
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2,f16c")))
+#define AVX2 __attribute__((target("avx2,f16c,fma")))
 #define INLINE static inline __attribute__((always_inline)) AVX2
 #define HALF (LANES / 2)
 
@@ -33,6 +33,12 @@ INLINE __m256d magnitude(__m256d values)
     return _mm256_andnot_pd(_mm256_set1_pd(-0.0), values);
 }
 
+/* The same bits as a subtraction, but from the multipliers, since the adders have most to do. */
+INLINE __m256d deviation(const float *values, double origin)
+{
+    return _mm256_fmsub_pd(load_widened(values), _mm256_set1_pd(1), _mm256_set1_pd(origin));
+}
+
 static AVX2 void spread(const void *values, size_t groups, double origin,
                         struct spread_lanes *lanes)
 {
@@ -44,7 +50,7 @@ static AVX2 void spread(const void *values, size_t groups, double origin,
     for (const float *x = values; groups > 0; groups--, x += LANES) {
         min = _mm256_min_ps(min, _mm256_loadu_ps(x));
         max = _mm256_max_ps(max, _mm256_loadu_ps(x));
-        __m256d low = load_widened(x) - origin, high = load_widened(x + HALF) - origin;
+        __m256d low = deviation(x, origin), high = deviation(x + HALF, origin);
         deviations[0] += low;
         deviations[1] += high;
         squares[0] += low * low;

@@ -65,8 +65,9 @@ static int feed_open(struct feed *feed, npyfs_tensor *tensor, bool fortran, size
         return 0;
     }
     uint64_t piece_bytes = bytes_of(feed->source, min_u64(PIECE_ITEMS, tensor->layout.items));
-    feed->buffer_size = align_up(piece_bytes, PAGE) + PAGE;
-    feed->buffers = aligned_alloc(PAGE, workers * feed->buffer_size);
+    /* Unlike aligned_alloc(), malloc() keeps these pages for the next tensor. */
+    feed->buffer_size = piece_bytes + PAGE;
+    feed->buffers = malloc(workers * feed->buffer_size);
     return feed->buffers ? 0 : error_no_memory();
 }
 
@@ -79,9 +80,9 @@ static int feed_read(const struct feed *feed, size_t worker, uint64_t first, siz
         return 0;
     }
     /* Some processors copy three times slower to a place just after the source's in its page. */
-    size_t skew =
-        ((uintptr_t)feed->source->data + offset + PAGE / 2) % PAGE / CACHE_LINE * CACHE_LINE;
-    char *buffer = feed->buffers + worker * feed->buffer_size + skew;
+    uintptr_t place = align_up((uintptr_t)feed->source->data + offset + PAGE / 2, CACHE_LINE);
+    char *buffer = feed->buffers + worker * feed->buffer_size;
+    buffer += (place - (uintptr_t)buffer) % PAGE;
     *out_data = buffer;
     return npyfs_tensor_read(feed->source, offset, buffer, bytes_of(feed->source, count));
 }
