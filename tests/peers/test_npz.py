@@ -225,6 +225,29 @@ def test_a_wrong_crc_fails_the_read(mount, cli, tmp_path):
     assert checked.returncode == 1 and "CRC" in checked.stdout + checked.stderr
 
 
+@pytest.fixture
+def spoiled(tmp_path):
+    np.savez(tmp_path / "a.npz", x=noise(8 << 20))
+    patch(tmp_path / "a.npz", 3 << 20, b"\xff")
+    return tmp_path / "a.npz"
+
+
+def test_a_stored_member_is_checked_while_threads_read_ahead(mount, spoiled):
+    for _ in range(12):
+        mounted = mount("-o", "manythreads", spoiled)
+        with pytest.raises(OSError) as failure:
+            (mounted / "x.npy").read_bytes()
+        assert failure.value.errno == errno.EIO and "CRC" in mounted.errors()
+        mounted.unmount()
+
+
+def test_a_stored_member_is_checked_when_requests_overtake_each_other(mount, spoiled):
+    with open(mount(spoiled) / "x.npy", "rb", buffering=0) as file, pytest.raises(OSError) as error:
+        for piece in range(66):
+            os.pread(file.fileno(), 128 << 10, (piece ^ 1) << 17)
+    assert error.value.errno == errno.EIO
+
+
 @both_methods
 def test_an_archive_cut_under_the_mount_gives_an_error(mount, tmp_path, save):
     save(tmp_path / "a.npz", x=noise(1 << 20))

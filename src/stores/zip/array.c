@@ -1,42 +1,65 @@
 #include "stores/zip/array.h"
 
 #include "base/util.h"
+#include "provider/lock.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
+/* The kernel has requests for so many bytes under way at once, and any of them may come first. */
+#define MAX_GAP (8 * MIB)
+
+/* The CRC of a stored member's first `size` bytes. */
+struct sum {
+    uint64_t size;
+    uint32_t crc;
+};
+
 struct array {
     npyfs_tensor base;
     struct array_item item;
     struct member member;
-    /* Of a stored member: the CRC of its first `summed` bytes, for whoever has set `summing`. */
-    atomic_bool summing;
-    uint64_t summed;
-    uint32_t crc;
+    /* A new sum goes beside the one that counts, so that a fork never finds half of it. */
+    struct lock lock;
+    struct sum sums[2];
+    atomic_uint current;
 };
 
-static void add_to_sum(struct array *array, const uint8_t *bytes, size_t size)
+static void add_to_sum(struct sum *sum, const uint8_t *bytes, size_t size)
 {
-    array->crc = (uint32_t)crc32_z(array->crc, bytes, size);
-    array->summed += size;
+    *sum = (struct sum){sum->size + size, (uint32_t)crc32_z(sum->crc, bytes, size)};
 }
 
-/* Extends the sum by bytes that were just read, if they go on from where it stands. */
-static int sum_stored(struct array *array, uint64_t offset, const uint8_t *bytes, size_t size)
+/* Extends a sum over bytes that were just read, and over the gap before them, if that is small. */
+static int extend_sum(struct array *array, struct sum *sum, uint64_t offset, const uint8_t *bytes,
+                      size_t size)
 {
-    while (array->summed < array->item.offset) {
-        uint8_t header[KIB];
-        size_t count = min_u64(sizeof header, array->item.offset - array->summed);
-        int rc = member_read(&array->member, array->summed, header, count);
+    if (offset > max_u64(sum->size, array->item.offset) + MAX_GAP)
+        return 0;
+    while (sum->size < offset) {
+        uint8_t gap[16 * KIB];
+        size_t count = min_u64(sizeof gap, offset - sum->size);
+        int rc = member_read(&array->member, sum->size, gap, count);
         if (rc < 0)
             return rc;
-        add_to_sum(array, header, count);
+        add_to_sum(sum, gap, count);
     }
-    if (offset <= array->summed && array->summed < offset + size)
-        add_to_sum(array, bytes + (array->summed - offset), offset + size - array->summed);
+    if (sum->size < offset + size)
+        add_to_sum(sum, bytes + (sum->size - offset), offset + size - sum->size);
+    return 0;
+}
+
+static int check_stored(struct array *array, uint64_t offset, const uint8_t *bytes, size_t size)
+{
+    lock_take(&array->lock);
+    struct sum sum = array->sums[array->current];
+    int rc = extend_sum(array, &sum, offset, bytes, size);
+    array->sums[array->current ^ 1] = sum;
+    array->current ^= 1;
+    lock_drop(&array->lock);
     const struct extent *extent = &array->item.extent;
-    return array->summed == extent->size ? extent_check_crc(extent, array->crc) : 0;
+    return rc == 0 && sum.size == extent->size ? extent_check_crc(extent, sum.crc) : rc;
 }
 
 static int array_read(npyfs_tensor *base, uint64_t offset, void *buffer, size_t size)
@@ -44,11 +67,9 @@ static int array_read(npyfs_tensor *base, uint64_t offset, void *buffer, size_t 
     struct array *array = CONTAINER_OF(base, struct array, base);
     offset += array->item.offset;
     int rc = member_read(&array->member, offset, buffer, size);
-    /* No reader waits for the sum. Inflating keeps its own. */
-    if (rc == 0 && !array->item.extent.deflated && !atomic_exchange(&array->summing, true)) {
-        rc = sum_stored(array, offset, buffer, size);
-        atomic_store(&array->summing, false);
-    }
+    /* Inflating keeps its own sum. */
+    if (rc == 0 && !array->item.extent.deflated)
+        rc = check_stored(array, offset, buffer, size);
     return rc < 0 && array->item.name[0] ? error_prefix(rc, "member %s", array->item.name) : rc;
 }
 
