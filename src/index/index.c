@@ -3,6 +3,7 @@
 #include "base/grow.h"
 #include "base/util.h"
 #include "provider/name.h"
+#include "tensor/float_mode.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -275,8 +276,12 @@ int index_add_numbered(struct index *index, const struct index_item *item, struc
 
 int index_item_open(const struct index_item *item, npyfs_tensor **out_tensor)
 {
-    return item->open ? item->open(item, out_tensor)
-                      : tensor_from_input(item->layout, item->input, item->offset, out_tensor);
+    if (!item->open)
+        return tensor_from_input(item->layout, item->input, item->offset, out_tensor);
+    fenv_t mode = float_mode_reset();
+    int rc = item->open(item, out_tensor);
+    float_mode_restore(&mode);
+    return rc;
 }
 
 uint64_t *index_overdraft(struct index *index)

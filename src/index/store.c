@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "index/watch.h"
 #include "provider/relay.h"
+#include "tensor/float_mode.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -82,9 +83,11 @@ static int add_aliases(const struct store *store, struct index *index)
 static int fill(const struct store *store, struct index *index)
 {
     index_set_edition(index, store->edition);
+    fenv_t mode = float_mode_reset();
     int rc = store->load(index, store->path);
     if (rc == 0 && store->edition == EDITION_CURRENT && index_has_renamed(index))
         rc = add_aliases(store, index);
+    float_mode_restore(&mode);
     return rc;
 }
 

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "compose/dequantize/family.h"
 #include "compose/overlay.h"
+#include "tensor/float_mode.h"
 
 /* The first that claims the parts has them. */
 static const struct family *const families[] = {
@@ -76,7 +77,9 @@ static void describe(struct layer *layer)
 static int apply_family(struct layer *layer, const struct family *family, struct reading *reading)
 {
     formula_init(&reading->formula);
+    fenv_t mode = float_mode_reset();
     int rc = family->read(reading);
+    float_mode_restore(&mode);
     if (rc == 0 && has_part(&layer->parts, ROLE(WEIGHT) & ~reading->used))
         rc = error_set(EEXIST, "found a tensor of that name beside its parts");
     if (rc == 0)

@@ -8,7 +8,6 @@
 #include "base/util.h"
 #include "tensor/cast.h"
 #include "tensor/convert.h"
-#include "tensor/float_mode.h"
 #include "tensor/half.h"
 #include "tensor/widen.h"
 
@@ -186,7 +185,6 @@ static int coalesce(struct sparse *self)
     char *values = self->values->data;
     qsort(self->runs, self->count, sizeof *self->runs, compare_runs);
     size_t kept = 0;
-    fenv_t mode = float_mode_reset();
     int rc = 0;
     for (const struct run *run = self->runs; run < self->runs + self->count; run++) {
         if (kept == 0 || self->runs[kept - 1].place != run->place) {
@@ -197,7 +195,6 @@ static int coalesce(struct sparse *self)
             rc = add_item(dtype, values + self->runs[kept - 1].source + at,
                           values + run->source + at);
     }
-    float_mode_restore(&mode);
     self->count = kept;
     return rc;
 }
