@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* Whether it runs code that was compiled for the target "avx2,f16c,fma". Never off x86-64. */
+/* Whether it runs code compiled for the target "avx2,f16c,fma". Always false off x86-64. */
 bool cpu_has_avx2(void);
 
 #endif

@@ -16,6 +16,7 @@ struct shared_work {
     uint64_t count;
     _Atomic uint64_t next;
     atomic_bool failed;
+    cpu_set_t processors; /* the caller's, or none if they are not known */
 };
 
 struct worker {
@@ -71,26 +72,6 @@ bool thread_start(pthread_t *out_thread, void *(*run)(void *context), void *cont
     return start(out_thread, NULL, run, context);
 }
 
-/*
- * Starts it away from the caller's processor, if that can be done. A scheduler that packs threads
- * together, to let processors idle, takes longer to part them than most work lasts.
- */
-static bool start_elsewhere(pthread_t *out_thread, void *(*run)(void *context), void *context)
-{
-    cpu_set_t others;
-    pthread_attr_t attributes;
-    int own = sched_getcpu();
-    bool started = false;
-    if (own >= 0 && sched_getaffinity(0, sizeof others, &others) == 0 &&
-        pthread_attr_init(&attributes) == 0) {
-        CPU_CLR((size_t)own, &others);
-        started = pthread_attr_setaffinity_np(&attributes, sizeof others, &others) == 0 &&
-                  start(out_thread, &attributes, run, context);
-        pthread_attr_destroy(&attributes);
-    }
-    return started || thread_start(out_thread, run, context);
-}
-
 static void take_pieces(struct worker *worker)
 {
     struct shared_work *work = worker->work;
@@ -104,11 +85,30 @@ static void take_pieces(struct worker *worker)
     }
 }
 
-static void *run_helper(void *worker)
+static void *run_helper(void *context)
 {
+    struct worker *worker = context;
+    sched_setaffinity(0, sizeof worker->work->processors, &worker->work->processors);
     in_parallel_work = true;
     take_pieces(worker);
     return NULL;
+}
+
+/*
+ * It starts away from the caller's processor, and may then go anywhere. A scheduler that packs
+ * threads together, to let processors idle, takes longer to part them than most work lasts.
+ */
+static bool start_helper(struct worker *worker)
+{
+    cpu_set_t others = worker->work->processors;
+    CPU_CLR((size_t)sched_getcpu(), &others);
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0)
+        return false;
+    bool started = pthread_attr_setaffinity_np(&attributes, sizeof others, &others) == 0 &&
+                   start(&worker->thread, &attributes, run_helper, worker);
+    pthread_attr_destroy(&attributes);
+    return started || thread_start(&worker->thread, run_helper, worker);
 }
 
 int parallel_run(size_t workers, uint64_t count, piece_fn *run, void *context)
@@ -116,9 +116,11 @@ int parallel_run(size_t workers, uint64_t count, piece_fn *run, void *context)
     struct shared_work work = {.run = run, .context = context, .count = count};
     struct worker crew[PARALLEL_MAX_WORKERS];
     size_t wanted = min_u64(min_u64(workers, count), PARALLEL_MAX_WORKERS), started = 1;
+    if (wanted > 1)
+        sched_getaffinity(0, sizeof work.processors, &work.processors);
     for (; started < wanted; started++) {
         crew[started] = (struct worker){.work = &work, .number = started};
-        if (!start_elsewhere(&crew[started].thread, run_helper, &crew[started]))
+        if (!start_helper(&crew[started]))
             break;
     }
 

@@ -19,6 +19,12 @@
  */
 size_t parallel_workers(uint64_t size, uint64_t least);
 
+/* Whether a second thread is allowed, and would have a processor. */
+static inline bool parallel_has_second(void)
+{
+    return parallel_workers(2, 1) > 1;
+}
+
 /* Does one piece. `worker` picks that thread's own scratch memory; worker 0 is the caller. */
 typedef int piece_fn(void *context, size_t worker, uint64_t piece);
 

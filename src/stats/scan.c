@@ -65,8 +65,8 @@ static int feed_open(struct feed *feed, npyfs_tensor *tensor, bool fortran, size
         return 0;
     }
     uint64_t piece_bytes = bytes_of(feed->source, min_u64(PIECE_ITEMS, tensor->layout.items));
-    /* Unlike aligned_alloc(), malloc() keeps these pages for the next tensor. */
     feed->buffer_size = piece_bytes + PAGE;
+    /* With aligned_alloc(), glibc would map new pages for each tensor. */
     feed->buffers = malloc(workers * feed->buffer_size);
     return feed->buffers ? 0 : error_no_memory();
 }

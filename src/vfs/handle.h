@@ -9,7 +9,7 @@
 
 struct handle {
     LIST_ENTRY(handle) link;
-    struct refs refs; /* the kernel's, and one for each reply that points into it */
+    struct refs refs; /* the kernel's, and one for each reply or read-ahead that uses it */
     struct node *node;
     int flags;
     uint64_t serial; /* Unlike its address, this is never reused. */

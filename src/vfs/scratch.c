@@ -122,7 +122,7 @@ void scratch_expect(struct scratch *scratch, struct vfs *vfs, struct handle *han
 {
     /* Where a client's buffer starts inside a page, its first request is short by that much. */
     size = reader_copyable_ahead(&handle->reader, offset, align_up(size, PAGE));
-    if (size > 0 && !scratch->has_helper && parallel_workers(2, 1) > 1)
+    if (size > 0 && !scratch->has_helper && parallel_has_second())
         scratch->has_helper = thread_start(&scratch->helper, help, scratch);
     if (size == 0 || !scratch->has_helper)
         return;

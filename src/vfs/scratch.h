@@ -26,7 +26,10 @@ void *scratch_memory(struct scratch *scratch, size_t size);
 void scratch_expect(struct scratch *scratch, struct vfs *vfs, struct handle *handle,
                     uint64_t offset, size_t size);
 
-/* The bytes of that range, if they were read ahead; else NULL. They last as the memory does. */
+/*
+ * The bytes of a range that was expected, for which it may have to wait; else NULL. They take the
+ * place of the memory, and last as long.
+ */
 void *scratch_take(struct scratch *scratch, const struct handle *handle, uint64_t offset,
                    size_t size);
 

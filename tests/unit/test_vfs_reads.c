@@ -74,7 +74,7 @@ START_TEST(what_is_expected_is_read_ahead_where_there_is_a_processor_for_it)
     scratch_expect(scratch, vfs, handle, 128 + 4, BULK_READ);
     ck_assert_ptr_null(scratch_take(scratch, handle, 128, BULK_READ));
     const void *bytes = scratch_take(scratch, handle, 128 + 4, BULK_READ);
-    ck_assert_int_eq(bytes != NULL, parallel_workers(2, 1) > 1);
+    ck_assert_int_eq(bytes != NULL, parallel_has_second());
     ck_assert(!bytes || load_u32(bytes) == (uint32_t)half_at(0, 1) << 16);
     scratch_free(scratch);
 }
