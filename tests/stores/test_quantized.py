@@ -194,6 +194,7 @@ WIDE_NVFP4 = nvfp4()[0] | {
     [
         (WIDE_NVFP4, None, "its settings are missing"),
         (MXFP8, None, "its settings are missing"),
+        ({"weight": np.ones((1, 4), "i1")} | ONE_SCALE, None, "its settings are missing"),
         (WIDE_NVFP4 | MARK, "modelopt", "a.comfy_quant"),
         (MXFP8 | MARK, None, "a.comfy_quant"),
         ({"weight": np.ones((1, 4), "i1")} | ONE_SCALE | MARK, None, "a.comfy_quant"),

@@ -87,8 +87,9 @@ static int check_variant(struct reading *reading, enum role scale)
         return 0;
     const struct layout *scales = part_layout(reading, scale);
     bool may_be_tiled = scale == ROLE_SCALE && scales->items > 1 && scales->dtype->block_bytes == 1;
+    bool may_be_rotated = scale == ROLE_SCALE && part_type(reading, ROLE_WEIGHT) == DTYPE_INT8;
     if (!has_part(reading->parts, ROLE(COMFY_QUANT)))
-        return may_be_tiled && !reading->settings ? error_no_settings() : 0;
+        return (may_be_tiled || may_be_rotated) && !reading->settings ? error_no_settings() : 0;
     if (may_be_tiled || !is_float8(part_type(reading, ROLE_WEIGHT)))
         return error_set(ENOTSUP, "found the part %s, expected it only in a layer of plain fp8",
                          part_name(reading->parts, ROLE_COMFY_QUANT).text);
