@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Each level searches its text once more, so a limit keeps the cost linear. */
+#define MAX_PART_DEPTH 8
+
 /* Offsets in the text of a member's key, of its value, and of the comma or brace after that. */
 struct member {
     size_t key, value, end;
@@ -32,6 +35,11 @@ static bool is_space(char character)
     return character && strchr(" \t\r\n", character);
 }
 
+static bool is_closing(char character)
+{
+    return character == '}' || character == ']';
+}
+
 static size_t skip_space(const struct text *config, size_t at)
 {
     while (at < config->size && is_space(config->data[at]))
@@ -50,7 +58,7 @@ static size_t trim_space(const struct text *config, size_t end)
 static size_t skip_token(const struct text *config, size_t at, long *depth)
 {
     char first = config->data[at++];
-    *depth += (first == '{' || first == '[') - (first == '}' || first == ']');
+    *depth += (first == '{' || first == '[') - is_closing(first);
     while (first == '"' && at < config->size) {
         char next = config->data[at++];
         if (next == '"')
@@ -63,27 +71,39 @@ static size_t skip_token(const struct text *config, size_t at, long *depth)
 static size_t skip_value(const struct text *config, size_t at)
 {
     for (long depth = 0; at < config->size; at = skip_token(config, at, &depth)) {
-        if (depth == 0 && (config->data[at] == ',' || config->data[at] == '}'))
+        if (depth == 0 && (config->data[at] == ',' || is_closing(config->data[at])))
             break;
     }
     return at;
 }
 
-/* Searches from `at`, which is outside any string. With `outermost`, it has to be 0. */
+/* Whether the token from `start` to `end` is `key`, and the key of a member that ends. */
+static bool is_member(const struct text *config, size_t start, size_t end, const char *key,
+                      struct member *out_member)
+{
+    size_t key_size = strlen(key);
+    if (end - start != key_size + 2 || memcmp(config->data + start + 1, key, key_size) != 0)
+        return false;
+    size_t colon = skip_space(config, end);
+    if (colon == config->size || config->data[colon] != ':')
+        return false;
+    size_t value = skip_space(config, colon + 1);
+    *out_member = (struct member){start, value, skip_value(config, value)};
+    return true;
+}
+
+/* Searches from `at`, which is outside any string. `outermost` keeps to the object that is there.
+ */
 static bool find(const struct text *config, size_t at, const char *key, bool outermost,
                  struct member *out_member)
 {
-    size_t key_size = strlen(key);
     for (long depth = 0; at < config->size;) {
         size_t start = at;
-        at = skip_space(config, skip_token(config, at, &depth));
-        if (at < config->size && config->data[at] == ':' && (depth == 1 || !outermost) &&
-            trim_space(config, at) - start == key_size + 2 &&
-            memcmp(config->data + start + 1, key, key_size) == 0) {
-            size_t value = skip_space(config, at + 1);
-            *out_member = (struct member){start, value, skip_value(config, value)};
+        at = skip_token(config, at, &depth);
+        if (outermost && depth == 0 && is_closing(config->data[start]))
+            break;
+        if ((depth == 1 || !outermost) && is_member(config, start, at, key, out_member))
             return out_member->end < config->size;
-        }
     }
     return false;
 }
@@ -103,14 +123,30 @@ static void take_over(struct text *config, struct text *changed)
 
 void config_replace(struct text *config, const char *key, const char *json)
 {
-    struct member member;
-    if (!find(config, 0, key, true, &member))
-        return;
     struct text changed = {0};
-    size_t end = max_u64(trim_space(config, member.end), member.value);
-    text_add(&changed, config->data, member.value);
-    text_add_string(&changed, json);
-    text_add(&changed, config->data + end, config->size - end);
+    struct member member;
+    bool is_model[MAX_PART_DEPTH + 1] = {false};
+    size_t copied = 0, at = 0;
+    text_add(&changed, "", 0);
+    for (long depth = 0; at < config->size;) {
+        size_t start = at;
+        at = skip_token(config, at, &depth);
+        char first = config->data[start];
+        if (depth < 1 || depth > MAX_PART_DEPTH)
+            continue;
+        if (first == '{' || first == '[') {
+            is_model[depth] =
+                first == '{' && (depth == 1 || find(config, start, "model_type", true, &member));
+        } else if (is_model[depth] && is_member(config, start, at, key, &member)) {
+            if (member.end == config->size)
+                break;
+            text_add(&changed, config->data + copied, member.value - copied);
+            text_add_string(&changed, json);
+            at = copied = max_u64(trim_space(config, member.end), member.value);
+        }
+    }
+    if (copied < config->size)
+        text_add(&changed, config->data + copied, config->size - copied);
     take_over(config, &changed);
 }
 

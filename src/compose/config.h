@@ -15,7 +15,10 @@ int config_read(npyfs_tensor *file, struct text *config);
 /* Whether the outermost object has the key. */
 bool config_has(const struct text *config, const char *key);
 
-/* Gives the outermost object's key another value, if it has that key. */
+/*
+ * Gives the key another value wherever a model has it: in the outermost object, and in those of the
+ * model's parts, such as its text encoder, which are known by their "model_type".
+ */
 void config_replace(struct text *config, const char *key, const char *json);
 
 /* Removes the key from every object that has it. */

@@ -75,7 +75,13 @@ def test_two_tensors_cannot_get_one_name(cli, tmp_path):
     assert "both a1 and a2 would be named a" in said and not (tmp_path / "o.npz").exists()
 
 
-CONFIG = '{\n  "limit": [0.0, Infinity],\n  "q": {"dtype": "int4"},\n  "dtype": "float32"\n}\n'
+CONFIG = """{
+  "limit": [0.0, Infinity],
+  "q": {"dtype": "int4"},
+  "text_config": {"dtype": "float32", "model_type": "llama"},
+  "dtype": "float32"
+}
+"""
 
 
 @pytest.fixture

@@ -143,10 +143,8 @@ def test_a_mount_over_its_own_model_does_not_wait_for_itself(mount, model):
     assert json.loads((mount("-o", "nonempty", model, at=model) / "config.json").read_text())
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_dequantized_models_config_loses_its_quantization(cli, model, tmp_path, seed):
+def random_config(seed, keys):
     rng = np.random.default_rng(seed)
-    keys = ["quantization_config", "quantization", 'a"quantization', "b", "},{", "\\"]
 
     def value(depth):
         kind = rng.integers(4 if depth < 3 else 2) if depth else 3
@@ -155,7 +153,26 @@ def test_a_dequantized_models_config_loses_its_quantization(cli, model, tmp_path
         items = {str(key): value(depth + 1) for key in rng.permutation(keys)[: rng.integers(7)]}
         return list(items.values()) if kind == 2 else items
 
-    config = json.dumps(value(0), indent=[None, 2][seed % 2])
+    return json.dumps(value(0), indent=[None, 2][seed % 2])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_new_type_reaches_the_config_of_each_part_and_no_other_object(cli, model, tmp_path, seed):
+    config = random_config(seed, ["dtype", "torch_dtype", "model_type", "b", "},{", 'a"dtype'])
+    (model / "config.json").write_text(config)
+    cli("export", "--model", "--dtype", "float16", model, tmp_path / "out")
+
+    def retyped(members):
+        return members | {key: "float16" for key in ("dtype", "torch_dtype") if key in members}
+
+    parts = json.loads(config, object_hook=lambda o: retyped(o) if "model_type" in o else o)
+    assert json.loads((tmp_path / "out/config.json").read_text()) == retyped(parts)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_dequantized_models_config_loses_its_quantization(cli, model, tmp_path, seed):
+    keys = ["quantization_config", "quantization", 'a"quantization', "b", "},{", "\\"]
+    config = random_config(seed, keys)
     (model / "config.json").write_text(config)
     cli("export", "--model", "--dequantize", model, tmp_path / "out")
     expected = json.loads(config, object_hook=lambda o: {k: o[k] for k in o if k not in keys[:2]})
