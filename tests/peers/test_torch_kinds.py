@@ -106,9 +106,10 @@ def test_quantized_tensors_read_as_dequantize_gives_them(mount, tmp_path):
 
 def test_tiny_values_in_a_program_that_flushes_subnormals(tmp_path):
     tiny = torch.full((2,), 2.0**-130)
+    codes = torch.tensor([0, 2]).byte()
     tensors = {
         "summed": torch.sparse_coo_tensor([[1, 1]], tiny, (2,)),
-        "scaled": torch._make_per_tensor_quantized_tensor(torch.tensor([0, 2]).byte(), 2.0**-130, 0),
+        "scaled": torch._make_per_tensor_quantized_tensor(codes, 2.0**-130, 0),
     }
     path = save(tensors, tmp_path)
     torch.set_flush_denormal(True)
@@ -116,7 +117,7 @@ def test_tiny_values_in_a_program_that_flushes_subnormals(tmp_path):
         found, _ = read_source(path)
     finally:
         torch.set_flush_denormal(False)
-    assert {name: found[name].tolist() for name in found} == dict.fromkeys(tensors, [0, 2.0**-129])
+    assert found["summed"].tolist() == found["scaled"].tolist() == [0, 2.0**-129]
 
 
 @pytest.mark.parametrize("protocol", [3, 5])
