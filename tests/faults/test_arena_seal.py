@@ -128,6 +128,7 @@ def test_salvage_of_a_sound_arena_keeps_all_that_a_mount_shows(cli, mount, shm):
     (mnt / "log.npy").chmod(0o400)
     (mnt / "empty").mkdir(0o700)
     (mnt / "waiting").touch()
+    mnt.unmount()  # The release of that file is a write, which may come later.
     done = cli("salvage", shm / "arena", shm / "new")
     assert (done.stdout, done.stderr) == (
         "saved 63 tensors and 1 snapshot; nothing was lost\n",
@@ -141,7 +142,7 @@ def test_salvage_of_a_sound_arena_keeps_all_that_a_mount_shows(cli, mount, shm):
         (shm / "arena", shm / "new", "is an arena already"),
         (shm / "arena", shm / "arena/new", "inside the damaged arena"),
         (shm / "arena", f"{shm}/arena/new/", "inside the damaged arena"),
-        (mnt, shm / "other", "is a mount"),
+        (mount("--arena", shm / "arena"), shm / "other", "is a mount"),
         (shm, shm / "other", "no arena"),
     ):
         assert reason in cli("salvage", path, target, check=False).stderr
