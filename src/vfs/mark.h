@@ -8,7 +8,8 @@
  *
  *   - A save gets a private node, which its open turns into a new draft.
  *   - A reader, or a writer that joins others, needs a node that is shared. The lookup opens the
- *     name and parks the handle in the mark, so that no commit can take the node away.
+ *     name and parks the handle in the mark, so that no commit can take the node away. If the
+ *     name cannot be opened just then, the thread gets a private node too.
  *
  * If the kernel's retry fails on the way to the file, no second open arrives, and the mark stays
  * until the thread's next open or until it expires. That does no harm, because every lookup

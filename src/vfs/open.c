@@ -32,9 +32,10 @@ bool request_fits_blank_locked(const struct request *request, const struct conte
         return true;
     /*
      * For another version a second attempt is better, since that brings the kernel its size. But
-     * an offer would be served anew, and a thread that we cannot identify gets no parked handle.
+     * none may be left, an offer would be served anew, and a thread that we cannot identify gets no
+     * parked handle.
      */
-    return blank->entry.offered || (current && current->entry.served) ||
+    return request->repeated || blank->entry.offered || (current && current->entry.served) ||
            request->caller->thread == 0;
 }
 
@@ -106,8 +107,9 @@ int open_name(struct vfs *vfs, const struct request *request, struct handle **ou
     return rc;
 }
 
-int open_name_of(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
-                 struct handle **out_handle)
+/* Opens the name of `node`. If that is private and unused, it becomes what is opened. */
+static int open_name_of(struct vfs *vfs, const struct caller *caller, struct node *node, int flags,
+                        bool repeated, struct handle **out_handle)
 {
     char leaf[NAME_MAX + 1];
     vfs_lock(vfs);
@@ -121,6 +123,7 @@ int open_name_of(struct vfs *vfs, const struct caller *caller, struct node *node
         /* A save must not fail because the name vanished since the lookup. */
         .attributes = flags & (O_TRUNC | O_APPEND) || node->kind == NODE_VIEW ? &attributes : NULL,
         .blank = node->is_private ? node : NULL,
+        .repeated = repeated,
     };
     vfs_unlock(vfs);
     int rc = open_name(vfs, &request, out_handle);
@@ -166,7 +169,7 @@ static int ask_for_retry(struct vfs *vfs, const struct caller *caller, struct no
 
 /* An open that nothing has prepared for. It marks the thread if `node` turns out to be wrong. */
 static int open_unprepared(struct vfs *vfs, const struct caller *caller, struct node *node,
-                           int flags, struct handle **out_handle)
+                           int flags, bool repeated, struct handle **out_handle)
 {
     vfs_lock(vfs);
     if (flags_write(flags))
@@ -180,7 +183,7 @@ static int open_unprepared(struct vfs *vfs, const struct caller *caller, struct 
     if (flags & O_TRUNC && !blank)
         return ask_for_retry(vfs, caller, node, flags);
 
-    int rc = open_name_of(vfs, caller, node, flags, out_handle);
+    int rc = open_name_of(vfs, caller, node, flags, repeated, out_handle);
     if (rc == -ENOENT && !name_cached && open_node(vfs, caller, node, flags, out_handle) == 0)
         return 0;
     if (rc != 0 || (*out_handle)->node == node)
@@ -205,7 +208,7 @@ static int open_asked(struct vfs *vfs, const struct caller *caller, struct node 
         rc = open_node(vfs, caller, node, flags, out_handle);
     } else {
         mark_free(vfs, mark);
-        rc = open_unprepared(vfs, caller, node, flags, out_handle);
+        rc = open_unprepared(vfs, caller, node, flags, repeated, out_handle);
         vfs_lock(vfs);
         node_note_opened(node, caller->thread);
         vfs_unlock(vfs);
@@ -279,7 +282,7 @@ int vfs_create(struct vfs *vfs, const struct caller *caller, struct node *parent
 {
     mark_free(vfs, mark_take(vfs, caller->thread, NULL, flags));
     struct attributes attributes = attributes_for_new(vfs, caller, parent, mode, false);
-    struct request request = {caller, parent, leaf, flags | O_CREAT, &attributes, NULL};
+    struct request request = {caller, parent, leaf, flags | O_CREAT, &attributes, NULL, false};
     struct handle *handle;
     int rc = views_check_new(vfs, parent, leaf);
     if (rc == 0)
@@ -313,7 +316,7 @@ int vfs_truncate(struct vfs *vfs, const struct caller *caller, struct node *node
         return edit_truncate(vfs, handle, size);
     if (node->kind == NODE_VIEW)
         return refuse(vfs, node, NULL, error_set(EINVAL, "found a truncation of a view"));
-    int rc = open_name_of(vfs, caller, node, O_WRONLY, &handle);
+    int rc = open_name_of(vfs, caller, node, O_WRONLY, false, &handle);
     if (rc == 0)
         rc = edit_truncate(vfs, handle, size);
     if (rc == 0)

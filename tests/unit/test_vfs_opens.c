@@ -185,6 +185,45 @@ START_TEST(threads_with_no_id_get_their_second_attempts)
 }
 END_TEST
 
+/* Rewrites the file in place: a tensor "x" of `count` bytes, or with none a file that is cut off.
+ */
+static void rewrite_store(size_t count)
+{
+    struct text text = count ? npy((int64_t)count, count, (char)count) : npy(1, 0, 0);
+    int fd = open(unit_path("x.npy"), O_WRONLY | O_CREAT | O_TRUNC, 0644);
+    ck_assert_int_eq(write(fd, text.data, text.size), (ssize_t)text.size);
+    close(fd);
+    text_deinit(&text);
+}
+
+START_TEST(a_store_that_is_broken_during_the_second_lookup_fails_no_open)
+{
+    npyfs_provider *store;
+    struct node_info info;
+    struct opened opened;
+    rewrite_store(1);
+    assert_ok(npyfs_provider_open(unit_path("x.npy"), NULL, &store));
+    vfs_free(vfs, false);
+    assert_ok(vfs_new(&(struct vfs_config){store, NULL, &journal, false, {0}}, &vfs));
+
+    assert_ok(vfs_lookup(vfs, &me, vfs_root(vfs), "x.npy", &info));
+    rewrite_store(2);
+    ck_assert_int_eq(vfs_open(vfs, &me, info.node, O_RDONLY, &opened), -ESTALE);
+    rewrite_store(0);
+    assert_ok(vfs_lookup(vfs, &me, vfs_root(vfs), "x.npy", &info));
+    rewrite_store(3);
+    assert_ok(vfs_open(vfs, &me, info.node, O_RDONLY, &opened));
+
+    struct text expected = npy(3, 3, 3);
+    ck_assert(opened.grew && opened.size == expected.size);
+    assert_reads(opened.handle, expected.data, expected.size);
+    text_deinit(&expected);
+    vfs_free(vfs, false);
+    vfs = NULL;
+    npyfs_provider_release(store);
+}
+END_TEST
+
 const char *unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -199,5 +238,6 @@ const char *unit_tests(TCase *tests)
     tcase_add_test(tests, a_save_leaves_alone_a_node_that_another_thread_has_looked_up);
     tcase_add_test(tests, a_save_leaves_alone_a_node_that_another_thread_is_opening);
     tcase_add_test(tests, threads_with_no_id_get_their_second_attempts);
+    tcase_add_test(tests, a_store_that_is_broken_during_the_second_lookup_fails_no_open);
     return "vfs opens";
 }
