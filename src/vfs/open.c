@@ -30,12 +30,14 @@ bool request_fits_blank_locked(const struct request *request, const struct conte
         return !current;
     if (request->flags & O_TRUNC || (current && current->entry.stamp == blank->entry.stamp))
         return true;
+    /* A reader has no attempt left. An update may fail, since its tensor was replaced meanwhile. */
+    if (request->repeated && !flags_write(request->flags))
+        return true;
     /*
      * For another version a second attempt is better, since that brings the kernel its size. But
-     * none may be left, an offer would be served anew, and a thread that we cannot identify gets no
-     * parked handle.
+     * an offer would be served anew, and a thread that we cannot identify gets no parked handle.
      */
-    return request->repeated || blank->entry.offered || (current && current->entry.served) ||
+    return blank->entry.offered || (current && current->entry.served) ||
            request->caller->thread == 0;
 }
 
