@@ -77,7 +77,7 @@ static size_t skip_value(const struct text *config, size_t at)
     return at;
 }
 
-/* Whether the token from `start` to `end` is `key`, and the key of a member that ends. */
+/* Whether the token from `start` to `end` is `key` with a colon. The member may be cut off. */
 static bool is_member(const struct text *config, size_t start, size_t end, const char *key,
                       struct member *out_member)
 {

@@ -17,7 +17,8 @@ bool config_has(const struct text *config, const char *key);
 
 /*
  * Gives the key another value wherever a model has it: in the outermost object, and in those of the
- * model's parts, such as its text encoder, which are known by their "model_type".
+ * model's parts, such as its text encoder, which are known by their "model_type". It looks no
+ * deeper than eight levels.
  */
 void config_replace(struct text *config, const char *key, const char *json);
 
