@@ -92,8 +92,7 @@ static bool is_member(const struct text *config, size_t start, size_t end, const
     return true;
 }
 
-/* Searches from `at`, which is outside any string. `outermost` keeps to the object that is there.
- */
+/* Searches from `at`, which is outside any string. `outermost` keeps to the object there. */
 static bool find(const struct text *config, size_t at, const char *key, bool outermost,
                  struct member *out_member)
 {
